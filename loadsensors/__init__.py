@@ -1,0 +1,3 @@
+"""A load-sensor agent for Grid Engine."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,20 @@
+"""The `loadsensors` executable: the command line, and the programs behind the launchers."""
+
+import sys
+from importlib import import_module
+
+# The launchers in agent/ ask for these by name, so that they never pay for importing click.
+PROGRAMS = {
+    "_sensor": "loadsensors.sensor.main",
+}
+
+
+def main() -> None:
+    program = PROGRAMS.get(sys.argv[1]) if len(sys.argv) > 1 else None
+    if program:
+        sys.exit(import_module(program).main(*sys.argv[2:]))
+    import_module("loadsensors.cli.main").main()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,141 @@
+"""Running other programs: no shell, a deadline, and a limit on what they may print."""
+
+import os
+import pwd
+import select
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO, Any
+
+from loadsensors.errors import CommandError, CommandTimeout, describe
+from loadsensors.text import decode, excerpt
+from loadsensors.units import MIB, format_duration
+
+MOST_OUTPUT = 16 * MIB
+
+
+@dataclass(frozen=True)
+class Finished:
+    argv: Sequence[str]
+    status: int
+    stdout: str
+    stderr: str
+
+    def checked(self) -> "Finished":
+        if self.status:
+            how = f"exited with {self.status}" if self.status > 0 else f"got signal {-self.status}"
+            raise CommandError(f"{self.argv[0]} {how}{_quote(self.stderr, self.stdout)}")
+        return self
+
+
+def start(
+    argv: Sequence[str],
+    *,
+    user: str | None = None,
+    env: Mapping[str, str] | None = None,
+    **streams: Any,
+) -> "subprocess.Popen[bytes]":
+    """Start a program, with `env` added to our environment."""
+    identity: dict[str, Any] = {}
+    if user is not None:
+        try:
+            account = pwd.getpwnam(user)
+        except KeyError:
+            raise CommandError(f'cannot run {argv[0]}: there is no user "{user}"') from None
+        env = {"HOME": account.pw_dir, "USER": user, "LOGNAME": user, **(env or {})}
+        if account.pw_uid != os.geteuid():
+            groups = os.getgrouplist(user, account.pw_gid)
+            identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": groups}
+    environment = {**os.environ, **env} if env else None
+    try:
+        return subprocess.Popen(argv, env=environment, bufsize=0, **identity, **streams)
+    except OSError as error:
+        whom = f" as {user}" if user else ""
+        raise CommandError(f"cannot run {argv[0]}{whom}: {error.strerror}") from None
+    except ValueError as error:
+        raise CommandError(f"cannot run {argv[0]}: {describe(error)}") from None
+
+
+def run(
+    argv: Sequence[str],
+    *,
+    timeout: float,
+    user: str | None = None,
+    env: Mapping[str, str] | None = None,
+    most_output: int = MOST_OUTPUT,
+) -> Finished:
+    """Run a program to its end. An exit status other than 0 is for the caller to judge."""
+    pipe = subprocess.PIPE
+    process = start(argv, user=user, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
+    assert process.stdout and process.stderr
+    printed = {process.stdout: bytearray(), process.stderr: bytearray()}
+    try:
+        _collect(process, printed, time.monotonic() + timeout, most_output)
+    except subprocess.TimeoutExpired:
+        stdout, stderr = (decode(bytes(data[:4096])) for data in printed.values())
+        limit = format_duration(timeout)
+        raise CommandTimeout(f"{argv[0]} timed out after {limit}{_quote(stderr, stdout)}") from None
+    except OverflowError:
+        raise CommandError(f"{argv[0]} printed more than {most_output // MIB} MiB") from None
+    finally:
+        kill_tree(process)
+        for stream in printed:
+            stream.close()
+    stdout, stderr = (decode(bytes(data)) for data in printed.values())
+    return Finished(argv, process.returncode, stdout, stderr)
+
+
+def kill_tree(process: "subprocess.Popen[bytes]") -> None:
+    """End a program that still runs, and what it started."""
+    if process.poll() is not None:
+        return
+    kill_descendants(process.pid)
+    process.kill()
+    with suppress(subprocess.TimeoutExpired):  # It may be stuck in the kernel.
+        process.wait(0.1)
+
+
+def kill_descendants(pid: int) -> None:
+    import psutil
+
+    with suppress(psutil.Error):
+        for descendant in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                descendant.kill()
+
+
+def _collect(
+    process: "subprocess.Popen[bytes]",
+    printed: dict[IO[bytes], bytearray],
+    deadline: float,
+    most_output: int,
+) -> None:
+    buffers = {stream.fileno(): data for stream, data in printed.items()}
+    poller = select.poll()
+    for descriptor in buffers:
+        poller.register(descriptor, select.POLLIN)
+    while buffers:
+        if time.monotonic() >= deadline:
+            raise subprocess.TimeoutExpired(process.args, 0)
+        # A child left in the background may hold the pipes open long after the program ends.
+        ended = process.poll() is not None
+        ready = poller.poll(0 if ended else 50)
+        if ended and not ready:
+            return
+        for descriptor, _ in ready:
+            if chunk := os.read(descriptor, 65536):
+                buffers[descriptor] += chunk
+            else:
+                poller.unregister(descriptor)
+                del buffers[descriptor]
+        if sum(map(len, printed.values())) > most_output:
+            raise OverflowError
+    process.wait(max(deadline - time.monotonic(), 0.01))
+
+
+def _quote(stderr: str, stdout: str) -> str:
+    said = excerpt(stderr) or excerpt(stdout)
+    return f": {said}" if said else ""

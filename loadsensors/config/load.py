@@ -1,0 +1,99 @@
+"""From a file to a checked Config."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from loadsensors.config import document
+from loadsensors.config.convert import build
+from loadsensors.config.document import Entry
+from loadsensors.config.model import Config
+from loadsensors.config.names import Names
+from loadsensors.errors import ConfigError, describe
+from loadsensors.gridengine import install, wire
+from loadsensors.probes import kinds
+from loadsensors.probes.base import Probe, Site
+from loadsensors.sampler import report
+from loadsensors.units import KIB, MIB
+
+MOST_BYTES = MIB
+SYSTEM_CONFIG = Path("/etc/loadsensors/config.yaml")
+
+
+def locate() -> Path | None:
+    """The config that is used when none is named. None means the built-in one."""
+    if named := os.environ.get("LOADSENSORS_CONFIG"):
+        return Path(named)
+    common = install.common_dir()
+    places = [common / "loadsensors.yaml"] if common else []
+    # A dangling link is a config that we cannot read, and no reason to use another.
+    return next(filter(os.path.lexists, [*places, SYSTEM_CONFIG]), None)
+
+
+def load(path: Path | None = None) -> Config:
+    path = path or locate()
+    if path:
+        return _config(document.parse(_read(path), str(path)), path.absolute())
+    probes = {
+        "gpu": {"kind": "gpu"},
+        "facts": {"kind": "facts"},
+        "scratch": {"kind": "disk", "path": tempfile.gettempdir()},
+    }
+    return _config(document.from_values({"probes": probes}, "the built-in config", ()), None)
+
+
+def lone_probe(kind: str | type[Probe], name: str, options: dict[str, object], site: Site) -> Probe:
+    """A probe that stands in no config."""
+    entry = document.from_values(options, "", (name,))
+    cls = _probe_class(document.from_values(kind, "", ())) if isinstance(kind, str) else kind
+    return _probe(cls, name, entry, site, Names())
+
+
+def _probe(cls: type[Probe], name: str, entry: Entry, site: Site, names: Names) -> Probe:
+    try:
+        probe = build(cls, entry, skip={"kind"}, name=name, site=site)
+        declared = [complex.name for complex in probe.complexes()]
+    except ConfigError:
+        raise
+    except Exception as error:
+        raise entry.error(f"the probe's own code failed: {describe(error)}") from error
+    if probe.reading_lifetime <= probe.interval:
+        raise entry.items()["max_age"].error("must be longer than the interval")
+    if probe.hosts == ():
+        raise entry.items()["hosts"].error("names no host; leave it out to run everywhere")
+    names.claim(declared, entry)
+    return probe
+
+
+def _probe_class(kind: Entry) -> type[Probe]:
+    try:
+        return kinds.load(kind.text().strip())
+    except ValueError as error:
+        raise kind.error(str(error)) from None
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    if len(content) > MOST_BYTES:
+        raise ConfigError(f"{path}: the config is over {MOST_BYTES // MIB} MiB")
+    return content
+
+
+def _config(root: Entry, path: Path | None) -> Config:
+    sections = root.items()
+    anchors = {key for key in sections if key.startswith("x-")}
+    config = build(Config, root, skip={"probes", *anchors}, path=path)
+    names = Names()
+    for name, entry in (sections["probes"].items() if "probes" in sections else {}).items():
+        if not (kind := entry.items().get("kind")):
+            raise entry.error('"kind" is missing: see `loadsensors kinds`')
+        config.probes[name] = _probe(_probe_class(kind), name, entry, config.site, names)
+    zeros = [zero for probe in config.probes.values() for zero in report.zeros(probe)]
+    if len(wire.report(zeros)) > report.MOST_PROBE_BYTES:
+        limit = wire.MOST_REPORT_BYTES // KIB
+        raise sections["probes"].error(f"the consumables alone overfill a report of {limit} KiB")
+    return config

@@ -1,0 +1,62 @@
+"""Follows the config file as it is edited."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from loadsensors import logs
+from loadsensors.config.load import load, locate
+from loadsensors.config.model import Config
+from loadsensors.errors import ConfigError
+from loadsensors.sampler.loop import Loop
+
+CHECK_EVERY = 1.0
+#: A file that is being written may parse, and lack half its probes.
+SETTLE = 0.1
+
+
+class ConfigWatch:
+    """Calls `on_change` after each attempt to load. `config` is the last good one."""
+
+    def __init__(self, loop: Loop, path: Path | None, on_change: Callable[[], None]) -> None:
+        self.config: Config | None = None
+        self.error: str | None = None
+        self._named = path
+        self._on_change = on_change
+        self._timer = loop.timer(self._check)
+        self._seen = self._loaded = self._version()
+
+    def reload(self) -> None:
+        self._loaded = self._version()
+        try:
+            path = self._path()
+            if path and path.exists() and not path.is_file():
+                raise ConfigError(f"{path}: not a regular file")  # A pipe would hang the sensor.
+            self.config, self.error = load(path), None
+        except ConfigError as error:
+            self.error = str(error)
+        self._on_change()
+        if self.error:
+            logs.error("config refused", reason=self.error, keeping_last=self.config is not None)
+        self._timer.start(CHECK_EVERY)
+
+    def _path(self) -> Path | None:
+        # A config that vanishes is an error, and no reason to go back to the built-in one.
+        return self._named or locate() or (self.config.path if self.config else None)
+
+    def _version(self) -> object:
+        path = self._path()
+        try:
+            found = os.stat(path or "")
+        except OSError:
+            return path
+        return path, found.st_ino, found.st_size, found.st_ctime_ns
+
+    def _check(self) -> None:
+        before, self._seen = self._seen, self._version()
+        if self._seen == self._loaded:
+            self._timer.start(CHECK_EVERY)
+        elif self._seen != before:
+            self._timer.start(SETTLE)
+        else:
+            self.reload()

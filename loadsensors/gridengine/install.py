@@ -1,0 +1,46 @@
+"""Where Grid Engine is installed on this host."""
+
+import os
+import shutil
+from functools import cache
+from pathlib import Path
+
+from loadsensors.errors import GridEngineError
+
+
+def common_dir() -> Path | None:
+    root = os.environ.get("SGE_ROOT")
+    return Path(root, os.environ.get("SGE_CELL") or "default", "common") if root else None
+
+
+def bootstrap() -> dict[str, str]:
+    """The cell's `bootstrap` file, or nothing where there is no cell."""
+    common = common_dir()
+    try:
+        lines = (common / "bootstrap").read_text().splitlines() if common else []
+    except OSError:
+        return {}
+    return {words[0]: words[1] for line in lines if len(words := line.split()) > 1}
+
+
+@cache
+def program(name: str) -> str:
+    """The path of one of Grid Engine's programs.
+
+    The cell's own folders come before PATH, which a hook cannot trust and a service does not
+    have, and where Debian puts wrappers that triple the cost of a call.
+    """
+    folders = []
+    if root := os.environ.get("SGE_ROOT"):
+        machine = os.uname().machine
+        processor = {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)
+        if binaries := bootstrap().get("binary_path"):
+            folders.append(Path(binaries))
+        for parent in (*folders, Path(root, "bin"), Path(root, "utilbin")):
+            folders += sorted(parent.glob(f"*lx*-{processor}"))
+    found = shutil.which(name, path=os.pathsep.join(map(str, folders))) or shutil.which(name)
+    if not found:
+        raise GridEngineError(
+            f"cannot find Grid Engine's {name}: set SGE_ROOT, or source the cell's settings.sh"
+        )
+    return found

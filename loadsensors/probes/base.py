@@ -1,0 +1,100 @@
+"""The contract between a probe and the sampler."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, ClassVar
+
+from loadsensors import ranges
+from loadsensors.options import Doc, Duration, Parse
+from loadsensors.readings import Complex, Fault, Reading, Scope
+
+if TYPE_CHECKING:
+    from typing_extensions import dataclass_transform
+else:
+
+    def dataclass_transform(**_):
+        return lambda cls: cls
+
+
+Hosts = Annotated[
+    tuple[str, ...], Parse(ranges.expand, "hosts", lambda names: ranges.expand(" ".join(names)))
+]
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a probe runs."""
+
+    host: str
+    run_dir: Path
+
+    @property
+    def host_dir(self) -> Path:
+        """This host's own folder, so that hosts may share `run_dir`."""
+        return self.run_dir / self.host.partition(".")[0].lower()
+
+
+@dataclass_transform(kw_only_default=True, field_specifiers=(field,))
+@dataclass(kw_only=True)
+class Probe(ABC):
+    """Measures one thing, in a process of its own.
+
+    The sampler owns deadlines, restarts, logging and the spelling of values, so a probe may
+    block and raise as it likes. Its fields annotated with `Doc` are its options. Keywords in
+    the class statement give `kind`, and other defaults for the options below.
+    """
+
+    kind: ClassVar[str]
+    defaults: ClassVar[dict[str, str]] = {"interval": "500ms", "timeout": "5s"}
+
+    name: str
+    site: Site
+
+    interval: Annotated[Duration, Doc("Time from the start of one sample to the next.")]
+    timeout: Annotated[Duration, Doc("How long one sample may take.")]
+    max_age: Annotated[
+        Duration | None,
+        Doc("How long a reading outlives a failing probe. Default: two intervals plus timeout."),
+    ] = None
+    hosts: Annotated[
+        Hosts | None, Doc("Where it runs: names, ranges and @groups. Default: everywhere.")
+    ] = None
+    scope: Annotated[Scope, Doc("Whether the values describe this host or the cluster.")] = "host"
+    push: Annotated[bool, Doc("Have the service keep `complex_values` up to date.")] = False
+    critical: Annotated[bool, Doc("Raise `loadsensors_alarm` while it fails.")] = False
+
+    def __init_subclass__(cls, kind: str | None = None, **defaults: str) -> None:
+        super().__init_subclass__()
+        cls.kind = kind or cls.__name__.lower()
+        cls.defaults = cls.defaults | defaults
+        dataclass(kw_only=True)(cls)
+
+    @abstractmethod
+    def complexes(self) -> Iterable[Complex]:
+        """What it reports. This runs in the agent itself, and must not do any I/O."""
+
+    @abstractmethod
+    def sample(self) -> Iterable[Reading | Fault]:
+        """Measure now."""
+
+    def explain(self) -> Iterable[str]:
+        """Lines that tell a person why the last sample came out as it did."""
+        return ()
+
+    def check(self) -> None:  # noqa: B027
+        """Raise OptionError for options that do not go together."""
+
+    def wait(self, seconds: float) -> None:
+        """Pass the time until the next sample. A probe that hears of changes may return early."""
+        time.sleep(seconds)
+
+    def undeclared(self, name: str) -> Complex | None:
+        """The type of a reading whose name only a sample could tell."""
+        return None
+
+    @property
+    def reading_lifetime(self) -> float:
+        return self.max_age or 2 * self.interval + self.timeout

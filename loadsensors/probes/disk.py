@@ -1,0 +1,36 @@
+from pathlib import Path
+from typing import Annotated
+
+import psutil
+
+from loadsensors.options import Doc, Size
+from loadsensors.probes.base import Probe
+from loadsensors.readings import MEMORY, Complex, Per, Reading
+from loadsensors.units import format_size
+
+
+class Disk(Probe, kind="disk", interval="250ms"):
+    """Free space on one file system, as the consumable NAME, and its size as NAME_total."""
+
+    path: Annotated[Path, Doc("Any path on the file system.")]
+    consumable: Annotated[bool, Doc("Jobs use it up.")] = True
+    capacity: Annotated[Size | None, Doc("The most that jobs may book. Default: its size.")] = None
+    per: Annotated[Per, Doc("Whether a request counts for each slot or once.")] = "slot"
+
+    def complexes(self) -> list[Complex]:
+        free = Complex(
+            self.name, MEMORY, consumable=self.consumable, per=self.per, capacity=self.capacity
+        )
+        return [free, Complex(f"{self.name}_total", MEMORY)]
+
+    def sample(self) -> list[Reading]:
+        # `free` leaves out the blocks kept for root, which a job cannot use.
+        usage = psutil.disk_usage(str(self.path))
+        return [
+            Reading(self.name, usage.free),
+            Reading(f"{self.name}_total", usage.used + usage.free),
+        ]
+
+    def explain(self) -> list[str]:
+        usage = psutil.disk_usage(str(self.path))
+        return [f"{self.path}: {format_size(usage.used)} used, {format_size(usage.free)} free"]

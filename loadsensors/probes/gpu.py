@@ -1,0 +1,70 @@
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Annotated
+
+from loadsensors.gpus.devices import Rules, State, Verdict, judge
+from loadsensors.gpus.nvml import Driver
+from loadsensors.gridengine.wire import requestable
+from loadsensors.options import Doc, Size
+from loadsensors.probes.base import Probe
+from loadsensors.readings import (
+    DOUBLE,
+    MEMORY,
+    Complex,
+    Per,
+    Reading,
+    ValueType,
+    counted_complexes,
+    counted_readings,
+)
+from loadsensors.units import GIB
+
+
+class Gpu(Probe, kind="gpu", interval="250ms"):
+    """Free NVIDIA GPUs: NAME, NAME_free, NAME_total, NAME_model, NAME_mem and NAME_cc."""
+
+    per: Annotated[Per, Doc("Whether a request counts for each slot or once.")] = "slot"
+    busy_memory: Annotated[
+        Size, Doc("A GPU with more than this in use is busy, even if it shows no process.")
+    ] = GIB
+    ignore_processes: Annotated[
+        tuple[str, ...], Doc("Names of processes that do not make a GPU busy.")
+    ] = ("Xorg", "X", "Xwayland", "nvidia-cuda-mps-server", "nvidia-cuda-mps-control")
+
+    _verdicts: tuple[Verdict, ...] = ()
+
+    @cached_property
+    def _driver(self) -> Driver:
+        return Driver()
+
+    def complexes(self) -> list[Complex]:
+        return [
+            *counted_complexes(self.name, self.per),
+            Complex(f"{self.name}_model", ValueType.RESTRING),
+            Complex(f"{self.name}_mem", MEMORY),
+            Complex(f"{self.name}_cc", DOUBLE),
+        ]
+
+    def sample(self) -> Iterator[Reading]:
+        rules = Rules(self.busy_memory, self.ignore_processes)
+        self._verdicts = tuple(judge(device, rules) for device in self._driver.survey())
+        whole = [verdict for verdict in self._verdicts if not verdict.device.split]
+        free = sum(verdict.state is State.FREE for verdict in whole)
+        yield from counted_readings(self.name, free=free, capacity=free, total=len(whole))
+
+        # Of mixed GPUs report the least, since a job may get any of them.
+        devices = [verdict.device for verdict in whole]
+        if models := {device.model for device in devices if device.model}:
+            names = sorted(filter(None, map(requestable, models)))
+            yield Reading(f"{self.name}_model", "+".join(names) or "unknown")
+        if sizes := [device.memory for device in devices if device.memory]:
+            yield Reading(f"{self.name}_mem", min(sizes))
+        if capabilities := [device.capability for device in devices if device.capability]:
+            yield Reading(f"{self.name}_cc", "{}.{}".format(*min(capabilities)))
+
+    def explain(self) -> Iterator[str]:
+        if not self._driver.survey():
+            yield "this host has no NVIDIA GPU"
+        for verdict in self._verdicts:
+            device, why = verdict.device, f": {verdict.reason}" if verdict.reason else ""
+            yield f"GPU {device.index} ({device.uuid or 'no UUID'}) is {verdict.state.value}{why}"

@@ -1,0 +1,113 @@
+import urllib.error
+import urllib.parse
+import urllib.request
+from dataclasses import field
+from functools import cached_property
+from http.client import HTTPException
+from pathlib import Path
+from ssl import create_default_context
+from typing import Annotated, Any
+
+import jmespath
+import msgspec
+
+from loadsensors.commands import MOST_OUTPUT
+from loadsensors.errors import ProbeError, describe
+from loadsensors.options import Doc, OptionError
+from loadsensors.probes.single import SingleValue
+from loadsensors.readings import Value
+from loadsensors.text import decode, excerpt
+from loadsensors.units import MIB
+
+
+class Http(SingleValue, kind="http"):
+    """A value picked from the JSON that a site's own server answers with."""
+
+    url: Annotated[str, Doc("An http or https URL. Redirects and proxies are not followed.")]
+    select: Annotated[str, Doc("A JMESPath expression that picks one value.")] = "@"
+    headers: Annotated[dict[str, str], Doc("Sent with each request.")] = field(default_factory=dict)
+    header_files: Annotated[
+        dict[str, Path],
+        Doc("Headers whose values are in files, to keep a token out of the config."),
+    ] = field(default_factory=dict)
+    ca_file: Annotated[Path | None, Doc("The certificates to trust. Default: the system's.")] = None
+
+    _answer = ""
+
+    def check(self) -> None:
+        super().check()
+        try:
+            parts = urllib.parse.urlsplit(self.url)
+            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+                raise ValueError("expected http://HOST/... or https://HOST/...")
+            if parts.username:
+                raise ValueError('put credentials under "headers" or "header_files"')
+        except ValueError as error:
+            raise OptionError("url", str(error)) from None
+        try:
+            jmespath.compile(self.select)
+        except (ValueError, RecursionError) as error:
+            raise OptionError("select", excerpt(str(error))) from None
+
+    def measure(self) -> Value:
+        self._answer = ""  # Or a failed fetch would be explained with the answer before it.
+        self._answer = decode(self._fetch())
+        try:
+            document = msgspec.json.decode(self._answer)
+        except (msgspec.DecodeError, RecursionError):
+            raise ProbeError(f"the answer is not JSON: {excerpt(self._answer, 80)}") from None
+        picked = jmespath.search(self.select, document)
+        if not isinstance(picked, Value):
+            found = (
+                "nothing" if picked is None else excerpt(decode(msgspec.json.encode(picked)), 80)
+            )
+            raise ProbeError(f'"{self.select}" must pick one value, and picked {found}')
+        return picked
+
+    def explain(self) -> list[str]:
+        return [f"GET {self._shown_url}", f"answer: {excerpt(self._answer, 600) or 'none'}"]
+
+    @property
+    def _shown_url(self) -> str:
+        return self.url.partition("?")[0]  # A query may hold a token, and reasons are public.
+
+    @cached_property
+    def _opener(self) -> urllib.request.OpenerDirector:
+        # No redirect handler: it would hand the token to whichever host the answer names.
+        opener = urllib.request.OpenerDirector()
+        if self.url.lower().startswith("https:"):
+            context = create_default_context(cafile=self.ca_file)
+            opener.add_handler(urllib.request.HTTPSHandler(context=context))
+        else:
+            opener.add_handler(urllib.request.HTTPHandler())
+        return opener
+
+    def _fetch(self) -> bytes:
+        headers = {"Accept": "application/json", **self.headers}
+        headers |= {
+            name: decode(path.read_bytes()).strip() for name, path in self.header_files.items()
+        }
+        for name, value in headers.items():
+            if not (value.isascii() and value.isprintable()):
+                raise ProbeError(f"the header {name} must be one line of ASCII")
+        request = urllib.request.Request(self.url, headers=headers)
+        try:
+            with self._opener.open(request, timeout=self.timeout) as response:
+                return self._read(response)
+        except (OSError, HTTPException) as error:
+            cause = error.reason if isinstance(error, urllib.error.URLError) else error
+            why = describe(cause) if isinstance(cause, BaseException) else cause
+            raise ProbeError(f"{self._shown_url}: {why}") from None
+
+    def _read(self, response: Any) -> bytes:
+        too_much = ProbeError(f"{self._shown_url} sent more than {MOST_OUTPUT // MIB} MiB")
+        if (response.length or 0) > MOST_OUTPUT:
+            raise too_much
+        # Only a read without a size notices an answer that stops short of its length.
+        body: bytes = response.read(MOST_OUTPUT + 1 if response.length is None else None)
+        if len(body) > MOST_OUTPUT:
+            raise too_much
+        if response.status != 200:
+            said = excerpt(decode(body[:400]), 80) or response.reason
+            raise ProbeError(f"{self._shown_url} answered {response.status}: {said}")
+        return body

@@ -1,0 +1,87 @@
+"""What a probe declares (complexes) and what it measures (readings)."""
+
+from dataclasses import KW_ONLY, dataclass
+from enum import Enum
+from typing import Literal
+
+Value = int | float | bool | str
+Per = Literal["slot", "job"]
+Scope = Literal["host", "global"]
+
+
+class ValueType(Enum):
+    """Grid Engine's types for a complex."""
+
+    INT = "INT"
+    DOUBLE = "DOUBLE"
+    MEMORY = "MEMORY"
+    TIME = "TIME"
+    BOOL = "BOOL"
+    STRING = "STRING"
+    CSTRING = "CSTRING"
+    RESTRING = "RESTRING"
+    HOST = "HOST"
+
+    @property
+    def numeric(self) -> bool:
+        return self.value in ("INT", "DOUBLE", "MEMORY", "TIME")
+
+
+INT, DOUBLE, MEMORY, TIME = ValueType.INT, ValueType.DOUBLE, ValueType.MEMORY, ValueType.TIME
+BOOL, STRING = ValueType.BOOL, ValueType.STRING
+
+
+@dataclass(frozen=True)
+class Complex:
+    """A resource that Grid Engine must know by name."""
+
+    name: str
+    type: ValueType = INT
+    _: KW_ONLY
+    consumable: bool = False
+    per: Per = "slot"
+    #: The most of a consumable that there can be, where the config says.
+    capacity: Value | None = None
+    requestable: Literal["YES", "NO", "FORCED"] = "YES"
+    #: How a request is compared with the value. The default is <= for numbers, else ==.
+    relation: str | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One measured value."""
+
+    name: str
+    value: Value
+    _: KW_ONLY
+    #: What Grid Engine may hand out of a consumable, including what its jobs hold now.
+    capacity: Value | None = None
+    #: Reported in place of `value` while a pushed capacity is in force.
+    total: Value | None = None
+    #: `global` or another host, where the value is not for the probe's own scope.
+    host: str | None = None
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Part of a sample that could not be measured. The probe is failing; its readings count."""
+
+    reason: str
+
+
+def counted_complexes(name: str, per: Per = "slot") -> list[Complex]:
+    """The three complexes of a thing that is counted out."""
+    return [
+        Complex(name, consumable=True, per=per),
+        Complex(f"{name}_free"),
+        Complex(f"{name}_total"),
+    ]
+
+
+def counted_readings(name: str, *, free: int, capacity: int, total: int) -> list[Reading]:
+    """The readings that go with `counted_complexes`."""
+    return [
+        Reading(name, free, capacity=capacity, total=total),
+        Reading(f"{name}_free", free),
+        Reading(f"{name}_total", total),
+    ]

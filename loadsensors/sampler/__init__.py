@@ -1,0 +1,1 @@
+"""Runs probes in workers, keeps the latest readings, and judges their age."""

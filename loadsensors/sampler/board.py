@@ -1,0 +1,59 @@
+"""The latest state of every probe. Readings expire here, whoever supplies them."""
+
+import math
+from collections.abc import Callable, Iterable
+from time import monotonic
+
+from msgspec.structs import replace
+
+from loadsensors.sampler.loop import Loop
+from loadsensors.sampler.state import ProbeState
+from loadsensors.units import format_duration
+
+
+class Board:
+    def __init__(self, loop: Loop, on_change: Callable[[], None]) -> None:
+        """`on_change` is called when a report would come out differently."""
+        self.states: dict[str, ProbeState] = {}
+        self._on_change = on_change
+        self._expiry = loop.timer(self._expire)
+        self._expires_at = math.inf
+
+    @property
+    def settled(self) -> bool:
+        """Every probe has answered or timed out."""
+        return all(state.answered for state in self.states.values())
+
+    def replace_all(self, states: Iterable[ProbeState]) -> None:
+        self.states = {state.name: _aged(state) for state in states}
+        self._expire()
+        self._on_change()
+
+    def put(self, state: ProbeState) -> None:
+        old = self.states.get(state.name)
+        new = self.states[state.name] = _aged(state)
+        if _expires_at(new) < self._expires_at:
+            self._expires_at = _expires_at(new)
+            self._expiry.start_at(self._expires_at)
+        if old is None or _reported(old) != _reported(new):
+            self._on_change()
+
+    def _expire(self) -> None:
+        self._expires_at = math.inf
+        for state in list(self.states.values()):
+            self.put(state)
+
+
+def _expires_at(state: ProbeState) -> float:
+    return state.read_at + state.lifetime if state.values and state.read_at else math.inf
+
+
+def _aged(state: ProbeState) -> ProbeState:
+    if monotonic() < _expires_at(state):
+        return state
+    error = state.error or f"no reading for {format_duration(state.lifetime)}"
+    return replace(state, values=[], error=error)
+
+
+def _reported(state: ProbeState) -> object:
+    return state.values, state.zeros, state.error, state.answered, state.elsewhere

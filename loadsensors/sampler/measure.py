@@ -1,0 +1,89 @@
+"""One sample of one probe, checked and spelled for execd."""
+
+import traceback
+from collections.abc import Collection
+from time import monotonic
+
+from loadsensors.errors import CommandTimeout, Error, ProbeError, describe
+from loadsensors.gridengine import wire
+from loadsensors.gridengine.wire import LoadValue
+from loadsensors.probes.base import Probe
+from loadsensors.readings import Complex, Fault, Reading
+from loadsensors.sampler import report
+from loadsensors.sampler.state import Sample
+from loadsensors.text import excerpt, printable
+
+
+class Meter:
+    def __init__(self, probe: Probe, taken: Collection[str] = ()) -> None:
+        """`taken` has the names that all probes declare, which no other reading may use."""
+        self._probe = probe
+        self._taken = taken
+        self._declared = {complex.name: complex for complex in probe.complexes()}
+        self._host = report.reporting_host(probe)
+
+    def sample(self, explain: bool = False) -> Sample:
+        started = monotonic()
+        sample = Sample(finished_at=started)
+        try:
+            self.measure_into(sample)
+        except Exception as error:
+            sample.error = excerpt(describe(error), 600)
+            sample.last = isinstance(error, CommandTimeout)
+            if not isinstance(error, Error | OSError):
+                sample.traceback = "\n".join(map(printable, traceback.format_exc().splitlines()))
+        sample.finished_at = monotonic()
+        sample.seconds = sample.finished_at - started
+        if explain:
+            try:
+                sample.explanation = [printable(line) for line in self._probe.explain()]
+            except Exception as error:
+                if not sample.error:
+                    sample.explanation = [f"cannot explain: {excerpt(describe(error))}"]
+        return sample
+
+    def measure_into(self, sample: Sample) -> None:
+        values, faults = [], []
+        for reading in self._probe.sample():
+            if isinstance(reading, Fault):
+                faults.append(reading.reason)
+            elif self._is_foreign(reading.name):
+                faults.append(f"{reading.name} is another probe's name, and was left out")
+            else:
+                values.append(self._load_value(reading))
+        # Counting characters is enough here; the report's own check counts bytes.
+        if (
+            sum(len(host) + len(name) + len(text) for host, name, text in values)
+            > report.MOST_PROBE_BYTES
+        ):
+            raise ProbeError(report.TOO_LARGE)
+        sample.values = values
+        sample.error = excerpt("; ".join(faults), 600) if faults else None
+
+    def _is_foreign(self, name: str) -> bool:
+        ours = name.startswith("loadsensors_")
+        return name not in self._declared and (ours or name in self._taken)
+
+    def _load_value(self, reading: Reading) -> LoadValue:
+        complex = self._complex(reading.name)
+        if reading.host is not None and not wire.is_host_name(reading.host):
+            raise ProbeError(f'{reading.name}: "{excerpt(reading.host, 60)}" is not a host name')
+        try:
+            text = wire.spell(reading.value, complex.type, consumable=complex.consumable)
+        except ValueError as error:
+            written = excerpt(str(reading.value)[:400].strip().replace("\n", "\\n"), 60)
+            raise ProbeError(
+                f'{reading.name} is {complex.type.value}: {error}, in "{written}"'
+            ) from None
+        return LoadValue(reading.host or self._host, reading.name, text)
+
+    def _complex(self, name: str) -> Complex:
+        if declared := self._declared.get(name):
+            return declared
+        if not (found := self._probe.undeclared(name)):
+            raise ProbeError(f"{name} is not among the complexes that the probe declares")
+        try:
+            wire.check_name(name)
+        except ValueError as error:
+            raise ProbeError(str(error)) from None
+        return found

@@ -1,0 +1,155 @@
+"""Runs each probe in a worker, and posts what it finds on the board."""
+
+import socket
+from collections.abc import Callable, Iterable
+from time import monotonic
+
+from msgspec.structs import replace
+
+from loadsensors import logs
+from loadsensors.gridengine.wire import LoadValue
+from loadsensors.probes.base import Probe
+from loadsensors.sampler import processes, report, worker
+from loadsensors.sampler.board import Board
+from loadsensors.sampler.loop import Loop
+from loadsensors.sampler.state import ProbeState, Sample
+from loadsensors.sampler.supervisor import Supervisor
+from loadsensors.units import format_duration
+
+#: Lets a probe's own timeout come first, since it can say what it was waiting for.
+GRACE = 0.3
+REAP_EVERY = 5.0
+#: A probe that comes and goes, or whose message varies, must not flood the log.
+LOG_EVERY = 60.0
+
+Listener = Callable[[Sample], None]
+
+
+class Sampler:
+    def __init__(self, loop: Loop, board: Board, explain_to: Listener | None = None) -> None:
+        self.loop, self.board, self.explain_to = loop, board, explain_to
+        self.taken: set[str] = set()
+        # Kept when a probe leaves the config, so that a stuck worker is still remembered.
+        self._runners: dict[str, _Runner] = {}
+        self._reaper = loop.timer(self._reap)
+        self._reap()
+
+    def run(self, probes: Iterable[Probe]) -> None:
+        """Run just these. A probe that has not changed keeps its worker and its readings."""
+        here = {probe.name: probe for probe in probes if worker.runs_here(probe) is not False}
+        self.taken = {complex.name for probe in here.values() for complex in probe.complexes()}
+        for name, runner in self._runners.items():
+            if runner.probe != here.get(name):
+                runner.retire()
+        self.board.replace_all(self._starting_state(probe) for probe in here.values())
+        for name, probe in here.items():
+            if name not in self._runners:
+                self._runners[name] = _Runner(self, name)
+            if self._runners[name].probe is None:
+                self._runners[name].assign(probe)
+
+    def stop(self) -> None:
+        """End the workers, and leave their readings on the board."""
+        for runner in self._runners.values():
+            runner.retire()
+
+    def _starting_state(self, probe: Probe) -> ProbeState:
+        state = ProbeState(
+            name=probe.name,
+            kind=probe.kind,
+            critical=probe.critical,
+            lifetime=probe.reading_lifetime,
+            zeros=report.zeros(probe),
+        )
+        old = self.board.states.get(probe.name)
+        if old and old.kind == state.kind and _names(old) == _names(state):
+            return replace(old, critical=state.critical, lifetime=state.lifetime)
+        return state
+
+    def _reap(self) -> None:
+        processes.reap()
+        self._reaper.start(REAP_EVERY)
+
+
+def _names(state: ProbeState) -> set[str]:
+    return {zero.name for zero in state.zeros}
+
+
+class _Runner(Supervisor[Sample]):
+    def __init__(self, sampler: Sampler, name: str) -> None:
+        super().__init__(sampler.loop, name, Sample)
+        self.probe: Probe | None = None
+        self._sampler = sampler
+        self._deadline = sampler.loop.timer(self._overdue)
+        self._logged_at = -LOG_EVERY
+        self._logged_failure = False
+
+    def assign(self, probe: Probe) -> None:
+        self.probe = probe
+        self.start()
+
+    def retire(self) -> None:
+        self.probe = None
+        self.stop()
+
+    def stop(self) -> None:
+        self._deadline.cancel()
+        super().stop()
+
+    def main(self, connection: socket.socket) -> None:
+        assert self.probe
+        worker.work(self.probe, self._sampler.taken, bool(self._sampler.explain_to), connection)
+
+    def started(self) -> None:
+        assert self.probe
+        self._deadline.start(self.probe.timeout + GRACE)
+
+    def received(self, message: Sample) -> None:
+        assert self.probe
+        if message.last:
+            self.restart()
+        else:
+            self._deadline.start(self.probe.interval + self.probe.timeout + GRACE)
+            self.forgive()
+        self._post(message)
+
+    def failed(self, reason: str) -> None:
+        self._post(Sample(finished_at=monotonic(), error=reason))
+
+    def _overdue(self) -> None:
+        assert self.probe
+        self.restart()
+        self.failed(f"timed out after {format_duration(self.probe.timeout)}")
+
+    def _post(self, sample: Sample) -> None:
+        assert self.probe
+        board = self._sampler.board
+        state = replace(board.states[self.probe.name], error=sample.error, answered=True)
+        state.failures += sample.error is not None
+        if sample.elsewhere:
+            state.elsewhere, state.values = True, []
+        elif sample.values is not None:
+            state.elsewhere, state.values = False, sample.values
+            state.read_at, state.seconds = sample.finished_at, sample.seconds
+            state.zeros = _zeros_where_reported(state)
+        board.put(state)
+        self._log(self.probe.name, sample)
+        if self._sampler.explain_to:
+            self._sampler.explain_to(sample)
+
+    def _log(self, name: str, sample: Sample) -> None:
+        if sample.error and sample.finished_at - self._logged_at > LOG_EVERY:
+            trace = {"traceback": sample.traceback} if sample.traceback else {}
+            logs.warning("probe failing", probe=name, reason=sample.error, **trace)
+            self._logged_at, self._logged_failure = sample.finished_at, True
+        elif self._logged_failure and not sample.error:
+            logs.info("probe recovered", probe=name)
+            self._logged_failure = False
+
+
+def _zeros_where_reported(state: ProbeState) -> list[LoadValue]:
+    """A script may report a consumable for `global` or other hosts; its 0 must go there too."""
+    names = _names(state)
+    moved = [value._replace(text="0") for value in state.values if value.name in names]
+    names.difference_update(zero.name for zero in moved)
+    return moved + [zero for zero in state.zeros if zero.name in names]

@@ -1,0 +1,108 @@
+"""Keeps one child process running."""
+
+import socket
+from typing import Generic, TypeVar
+
+from loadsensors.errors import describe
+from loadsensors.sampler.channel import Channel
+from loadsensors.sampler.loop import Loop
+from loadsensors.sampler.processes import Child
+
+T = TypeVar("T")
+
+FIRST_PAUSE = 0.1
+LONGEST_PAUSE = 10.0
+#: A killed process that is still there after this long is stuck.
+TIME_TO_DIE = 1.0
+
+
+class Supervisor(Generic[T]):
+    """Restarts its child with back-off, and never while anything of the last one remains."""
+
+    def __init__(self, loop: Loop, title: str, incoming: type[T]) -> None:
+        self._loop, self._title, self._incoming = loop, title, incoming
+        self._child: Child | None = None
+        self._channel: Channel[T] | None = None
+        self._pause = FIRST_PAUSE
+        self._waited = 0.0
+        self._died = False
+        self._clear_timer = loop.timer(self._clear_remains)
+        self._spawn_timer = loop.timer(self._spawn)
+
+    def main(self, connection: socket.socket) -> None:
+        """Runs in the child."""
+        raise NotImplementedError
+
+    def started(self) -> None:
+        """A child was forked."""
+
+    def received(self, message: T) -> None:
+        """The child sent a message."""
+
+    def failed(self, reason: str) -> None:
+        """The child ended by itself, or cannot be started."""
+
+    def start(self) -> None:
+        self.stop()
+        self._pause = 0.0
+        self._replace()
+
+    def restart(self) -> None:
+        self.stop()
+        self._replace()
+
+    def stop(self) -> None:
+        self._clear_timer.cancel()
+        self._spawn_timer.cancel()
+        self._died = False
+        if self._child and self._channel:
+            self._loop.remove_reader(self._child.socket.fileno())
+            self._child.kill()
+            self._channel = None
+
+    def forgive(self) -> None:
+        """The child works, so its next restart need not wait."""
+        self._pause = FIRST_PAUSE
+
+    def _replace(self) -> None:
+        self._waited = 0.0
+        self._clear_remains()
+
+    def _clear_remains(self) -> None:
+        if self._child and not self._child.is_gone():
+            if self._waited > TIME_TO_DIE:
+                self.failed(f"process group {self._child.pid} cannot be killed; waiting for it")
+            wait = min(max(self._waited, 0.005), TIME_TO_DIE)
+            self._waited += wait
+            self._clear_timer.start(wait)
+            return
+        if self._child and self._died:
+            self.failed(f"its process {self._child.fate()}")
+        self._child = None
+        self._spawn_timer.start(self._pause)
+        self._pause = min(max(self._pause * 2, FIRST_PAUSE), LONGEST_PAUSE)
+
+    def _spawn(self) -> None:
+        try:
+            self._child = Child(self._title, self.main)
+        except OSError as error:
+            self.failed(f"cannot start its process: {describe(error)}")
+            self._replace()
+            return
+        self._channel = Channel(self._child.socket, self._incoming)
+        self._loop.add_reader(self._child.socket.fileno(), self._read)
+        self.started()
+
+    def _read(self) -> None:
+        channel = self._channel
+        assert channel
+        try:
+            messages = channel.receive()
+        except EOFError:
+            self.stop()
+            self._died = True
+            self._replace()
+            return
+        for message in messages:
+            if self._channel is channel:
+                self.received(message)

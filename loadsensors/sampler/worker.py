@@ -1,0 +1,79 @@
+"""What runs in a probe's own process."""
+
+import resource
+import socket
+from collections.abc import Collection
+from time import monotonic
+
+from loadsensors.errors import GridEngineError
+from loadsensors.gridengine import client
+from loadsensors.gridengine.hosts import is_among
+from loadsensors.probes.base import Probe
+from loadsensors.sampler.channel import Channel
+from loadsensors.sampler.measure import Meter
+from loadsensors.sampler.state import Sample
+from loadsensors.units import KIB, MIB
+
+#: Some failures last as long as the process: a leak of descriptors, an old driver library.
+LONGEST_FAILURE = 10.0
+MOST_GROWTH = 256 * MIB
+GROUP_LIFETIME = 300.0
+GROUP_RETRY = 10.0
+
+
+def work(probe: Probe, taken: Collection[str], explain: bool, connection: socket.socket) -> None:
+    channel = Channel(connection, Sample)
+    meter, membership = Meter(probe, taken), Membership(probe)
+    worked_at, first_size = monotonic(), 0
+    while True:
+        started = monotonic()
+        sample = membership.excuse() or meter.sample(explain)
+        size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * KIB
+        first_size = first_size or size
+        if sample.values is not None or sample.elsewhere:
+            worked_at = sample.finished_at
+        failing_long = started - worked_at > LONGEST_FAILURE
+        sample.last = sample.last or failing_long or size - first_size > MOST_GROWTH
+        channel.send(sample)
+        if sample.last:
+            return
+        probe.wait(max(started + probe.interval - monotonic(), 0))
+
+
+def runs_here(probe: Probe) -> bool | None:
+    """None if that depends on a host group."""
+    if probe.hosts is None or is_among(probe.site.host, probe.hosts):
+        return True
+    return None if any(name.startswith("@") for name in probe.hosts) else False
+
+
+class Membership:
+    """Whether the probe's host groups include this host. Asking qmaster may block."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._member = runs_here(probe)
+        self._ask_at = 0.0 if self._member is None else float("inf")
+        self._error = ""
+
+    def excuse(self) -> Sample | None:
+        """What to send in place of a sample, if the probe must not run."""
+        if monotonic() >= self._ask_at:
+            self._ask()
+        if self._member is None:
+            return Sample(finished_at=monotonic(), error=self._error)
+        return None if self._member else Sample(finished_at=monotonic(), elsewhere=True)
+
+    def _ask(self) -> None:
+        probe = self._probe
+        groups = [name for name in probe.hosts or () if name.startswith("@")]
+        try:
+            share = probe.timeout / 2 / len(groups)
+            members = [host for group in groups for host in client.group_members(group, share)]
+        except GridEngineError as error:
+            # The last answer stands, so that a restart of qmaster changes nothing.
+            self._error = f"cannot tell whether this host is in {' or '.join(groups)}: {error}"
+            self._ask_at = monotonic() + GROUP_RETRY
+        else:
+            self._member = is_among(probe.site.host, members)
+            self._ask_at = monotonic() + GROUP_LIFETIME

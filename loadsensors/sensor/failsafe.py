@@ -1,0 +1,39 @@
+"""The lines that keep consumables at 0 when no config, or no Python, can name them.
+
+They lie in execd's spool folder, where the launcher finds them without reading the config.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from loadsensors import logs
+from loadsensors.errors import describe
+from loadsensors.gridengine import wire
+from loadsensors.gridengine.wire import LoadValue
+from loadsensors.sampler.state import ProbeState
+
+FILE = Path("loadsensors.failsafe.v1")
+
+
+def save(states: Iterable[ProbeState]) -> None:
+    _write(tuple(zero for state in states if not state.elsewhere for zero in state.zeros))
+
+
+def load() -> list[LoadValue]:
+    with suppress(OSError, ValueError):
+        return [wire.parse_line(line)._replace(text="0") for line in FILE.read_text().splitlines()]
+    return []
+
+
+@lru_cache(maxsize=1)
+def _write(zeros: tuple[LoadValue, ...]) -> None:
+    if not Path("execd.pid").exists():
+        return  # Started by hand.
+    try:
+        draft = FILE.with_suffix(".new")
+        draft.write_bytes(b"".join(zero.line() for zero in zeros))
+        draft.replace(FILE)
+    except OSError as error:
+        logs.warning("cannot save the fail-safe values", reason=describe(error))

@@ -1,0 +1,110 @@
+"""The load sensor: one report for each request line, from readings that are already there."""
+
+import gc
+import os
+import signal
+
+from loadsensors import __version__, logs
+from loadsensors.config.watch import ConfigWatch
+from loadsensors.gridengine import wire
+from loadsensors.gridengine.hosts import this_host
+from loadsensors.sampler import processes, report
+from loadsensors.sampler.board import Board
+from loadsensors.sampler.loop import Loop
+from loadsensors.sampler.sampler import Sampler
+from loadsensors.sensor import failsafe
+
+# The launcher hands us execd's pipe here, where no stray print can reach it.
+REQUESTS, REPORTS = 0, 3
+#: Tells the launcher that execd is done. A broken install may exit 0 by accident.
+QUIT_STATUS = 75
+#: execd waits one second for a line, and Python's start takes a part of that.
+FIRST_REPORT_WAIT = 0.6
+
+
+class Sensor:
+    def __init__(self) -> None:
+        self._loop = Loop()
+        self._board = Board(self._loop, self._render)
+        self._sampler = Sampler(self._loop, self._board)
+        self._watch = ConfigWatch(self._loop, None, self._configure)
+        self._opening = self._loop.timer(self._open)
+        self._is_open = False
+        self._report = b""
+        self._unfinished = b""
+
+    def run(self) -> None:
+        self._opening.start(FIRST_REPORT_WAIT)
+        self._watch.reload()
+        gc.collect()
+        gc.freeze()  # Or each collection would copy the pages that we share with the workers.
+        self._loop.run()
+
+    def _configure(self) -> None:
+        config = self._watch.config
+        if config and not self._watch.error:
+            logs.configure(config.log.level, config.log.file or "syslog")
+            logs.info("sensor configured", config=config.source, version=__version__)
+            self._sampler.run(config.probes.values())
+        self._render()
+
+    def _render(self) -> None:
+        host, error = this_host(), self._watch.error
+        if self._watch.config:
+            faults = [f"using the last good config: {error}"] if error else []
+            values = report.compose(host, self._board.states.values(), faults)
+            failsafe.save(self._board.states.values())
+        else:
+            values = failsafe.load() + report.health(host, 0, 1, [str(error)])
+        self._report = wire.report(values)
+        if not self._is_open and self._board.settled:
+            self._opening.start(0)
+
+    def _open(self) -> None:
+        # Until now a request stayed in the pipe, where it survives a crash of ours.
+        self._is_open = True
+        try:
+            self._loop.add_reader(REQUESTS, self._answer)
+        except PermissionError:  # A file or /dev/null cannot be polled, and never blocks.
+            while self._answer_lines(os.read(REQUESTS, 4096)):
+                pass
+
+    def _answer(self) -> None:
+        requests = os.read(REQUESTS, 256)
+        if requests == b"\n" and not self._unfinished:
+            os.write(REPORTS, self._report)
+        else:
+            self._answer_lines(requests)
+
+    def _answer_lines(self, requests: bytes) -> bool:
+        """Whether to go on."""
+        *lines, unfinished = (self._unfinished + requests).split(b"\n")
+        self._unfinished = unfinished[:100]
+        for line in lines:
+            if line.strip() == b"quit":
+                break
+            os.write(REPORTS, self._report)
+        else:
+            if requests:
+                return True
+        self._loop.stop()
+        return False
+
+
+def main() -> int:
+    os.set_inheritable(REPORTS, False)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    logs.configure("info", "syslog")
+    # The launcher quotes the end of our stderr if we fail, and would keep all that we print.
+    launcher = os.dup(2)
+    processes.discard_output()
+    try:
+        with processes.guardianship():
+            Sensor().run()
+    except BrokenPipeError:
+        pass  # execd is gone.
+    except Exception:
+        os.dup2(launcher, 2)
+        logs.error("sensor failed", exc_info=True)
+        raise
+    return QUIT_STATUS

@@ -1,0 +1,31 @@
+"""Other people's text: how we decode it, and how we quote it in a message."""
+
+from collections.abc import Iterable
+
+
+def decode(data: bytes) -> str:
+    return data.decode("utf-8-sig", errors="replace")
+
+
+def printable(text: str) -> str:
+    """One line with nothing that a terminal or a log would act on."""
+    return "".join(char if char.isprintable() else " " for char in text)
+
+
+def excerpt(text: str, limit: int = 200) -> str:
+    """The start of `text` as one short line."""
+    line = " ".join(printable(text.strip()[: limit * 4]).split())
+    return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A clause that names the nearest known word, or nothing if none is near."""
+    from difflib import get_close_matches
+
+    by_folded = {name.lower(): name for name in known}
+    near = get_close_matches(word[:100].lower(), by_folded, n=1)
+    return f' (did you mean "{by_folded[near[0]]}"?)' if near else ""
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
