@@ -49,7 +49,7 @@ def check_name(name: str) -> str:
 
 def spell(value: Value, kind: ValueType, *, consumable: bool = False) -> str:
     """The text that execd reads as `value`. Raises ValueError if there is none."""
-    if type(value) is int and kind.numeric and 0 <= value < 2**53:
+    if type(value) is int and kind in (ValueType.INT, ValueType.MEMORY) and 0 <= value < 2**53:
         return str(value)
     if not isinstance(value, Value):
         raise ValueError("expected one value")
@@ -61,7 +61,10 @@ def spell(value: Value, kind: ValueType, *, consumable: bool = False) -> str:
     number = parse_amount(text, kind)
     if consumable:
         number = max(number, 0)  # qconf refuses a negative capacity.
-    return f"{number:.9f}".rstrip("0").rstrip(".") if round(number, 9) else "0"
+    if kind is not ValueType.DOUBLE:
+        return str(number)
+    # No exponent, and no "-0.0".
+    return re.sub(r"0{1,8}$", "", f"{round(number, 9) + 0.0:.9f}")
 
 
 def parse_amount(text: str, kind: ValueType) -> float:

@@ -1,0 +1,1 @@
+"""Each module is one benchmark: `.venv/bin/python -m benchmarks.NAME`."""

@@ -1,0 +1,64 @@
+import shutil
+import tempfile
+import textwrap
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support import programs
+from tests.support.cluster import Cluster, missing_requirement
+from tests.support.nvml import FakeNvml
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "start_cluster" in item.fixturenames:
+            item.add_marker(pytest.mark.cluster)
+
+
+@pytest.fixture
+def config(tmp_path):
+    """Writes the test's config, and returns its path."""
+
+    def write(text):
+        whole = f"{textwrap.dedent(text)}\nrun_dir: {tmp_path}/run\n"
+        return programs.write(tmp_path / "config.yaml", whole)
+
+    return write
+
+
+@pytest.fixture
+def start_agent(tmp_path):
+    with ExitStack() as stack:
+
+        def start(config, **options):
+            agent = programs.Agent(config, tmp_path, **options)
+            stack.callback(agent.close)
+            return agent
+
+        yield start
+
+
+@pytest.fixture
+def nvml(tmp_path):
+    return FakeNvml(tmp_path / "nvml")
+
+
+@pytest.fixture(scope="session")
+def installed():
+    """The folder of a real install's programs, which every user can run."""
+    prefix = Path(tempfile.mkdtemp(prefix="loadsensors-", dir="/tmp"))
+    yield programs.install(prefix)
+    shutil.rmtree(prefix)
+
+
+@pytest.fixture
+def start_cluster():
+    programs.require(missing_requirement())
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(Cluster(**options))

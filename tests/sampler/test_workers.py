@@ -1,0 +1,129 @@
+"""What the sampler does about probes that misbehave, seen through the running agent."""
+
+import ctypes
+import os
+import signal
+import time
+
+import psutil
+import pytest
+
+from tests.support.programs import require, script, write
+from tests.support.waiting import wait_for
+
+UNRULY = """
+import os, time
+from pathlib import Path
+from loadsensors.probes import Complex, Probe, Reading
+
+print("printed on import")
+hoard = []
+
+class Unruly(Probe, interval="20ms", timeout="1s"):
+    def complexes(self):
+        return [Complex(self.name, consumable=True), Complex("pid")]
+
+    def sample(self):
+        with open("samples", "a") as samples:
+            print(os.getpid(), time.monotonic(), file=samples)
+        print("\\nend", flush=True)
+        exec(Path("mischief").read_text())
+        return [Reading(self.name, 5), Reading("pid", os.getpid())]
+"""
+
+
+@pytest.fixture
+def unruly(config, tmp_path, start_agent):
+    write(tmp_path / "unruly.py", UNRULY)
+    write(tmp_path / "mischief", "")
+    path = config("""
+        probes:
+          units: {kind: "unruly:Unruly", critical: true}
+          calm: {kind: static, value: 1}
+        """)
+    agent = start_agent(path, PYTHONPATH=tmp_path)
+    agent.wait_for(units="5")
+    return agent
+
+
+@pytest.mark.parametrize(
+    ("mischief", "reason"),
+    [
+        ("time.sleep(600)", "units: timed out after 1s"),
+        ("os.abort()", "units: its process died of signal 6"),
+        ("raise KeyError('k')", "units: KeyError: 'k'"),
+    ],
+)
+def test_a_failing_probe_drops_to_zero_and_recovers(unruly, tmp_path, mischief, reason):
+    write(tmp_path / "mischief", mischief)
+    unruly.wait_for(units="0", pid=None, calm="1", loadsensors_failing="1", loadsensors_alarm="1")
+    wait_for(lambda: unruly.ask()["loadsensors_reason"].startswith(reason))
+    write(tmp_path / "mischief", "")
+    unruly.wait_for(units="5", loadsensors_alarm="0", loadsensors_reason=None)
+
+
+def test_restarts_back_off(unruly, tmp_path):
+    write(tmp_path / "mischief", "os._exit(1)")
+
+    def starts():
+        lines = (tmp_path / "samples").read_text().splitlines()
+        times = [float(at) for at in dict(map(str.split, lines)).values()]
+        return len(times) >= 6 and times
+
+    times = wait_for(starts)
+    assert times[5] - times[4] >= 1.6
+
+
+def test_a_leaking_worker_is_replaced_without_a_failure(unruly, tmp_path):
+    first = unruly.ask()["pid"]
+    write(tmp_path / "mischief", f"os.getpid() == {first} and hoard.append(b'x' * 2**26)")
+    wait_for(lambda: unruly.ask().get("pid", first) != first)
+    assert unruly.ask()["units"] == "5"
+
+
+def test_a_reading_outlives_a_failure_until_max_age(config, tmp_path, start_agent):
+    value = write(tmp_path / "value", 3)
+    agent = start_agent(config(f"probes: {{units: {{kind: file, path: {value}, max_age: 1h}}}}"))
+    agent.wait_for(units="3")
+    value.unlink()
+    reason = agent.wait_for(units="3", loadsensors_failing="1")["loadsensors_reason"]
+    assert reason == f"units: {value}: No such file or directory"
+
+
+def test_before_its_first_sample_a_consumable_is_zero(config, start_agent):
+    agent = start_agent(
+        config("""
+        probes:
+          units: {kind: command, run: sleep 600, timeout: 1h, consumable: true}
+          level: {kind: command, run: sleep 600, timeout: 1h}
+        """)
+    )
+    assert agent.ask() == {"units": "0", "loadsensors_failing": "0", "loadsensors_alarm": "0"}
+
+
+def test_a_process_that_cannot_be_killed_gets_no_company(config, tmp_path, start_agent):
+    """A zombie that its tracer holds on to outlives SIGKILL, as a task in the kernel would."""
+    require("needs root" if os.geteuid() else None)
+
+    hang = script(tmp_path / "hang", "echo $$ >>pids; exec sleep 600")
+    agent = start_agent(config(f"probes: {{stuck: {{kind: command, run: {hang}, timeout: 2s}}}}"))
+    pids = tmp_path / "pids"
+    stuck = int(wait_for(lambda: pids.exists() and pids.read_text()))
+    ptrace_seize = 0x4206
+    assert ctypes.CDLL(None).ptrace(ptrace_seize, stuck, None, None) == 0
+    wait_for(lambda: "cannot be killed" in agent.ask().get("loadsensors_reason", ""))
+    assert pids.read_text().split() == [str(stuck)]
+    os.waitpid(stuck, 0)
+    wait_for(lambda: len(pids.read_text().split()) > 1)
+
+
+def test_a_paused_agent_serves_nothing_stale(unruly, tmp_path):
+    everyone = [unruly.python(), *map(psutil.Process, unruly.workers())]
+    for process in everyone:
+        process.send_signal(signal.SIGSTOP)
+    last = float((tmp_path / "samples").read_text().split()[-1])
+
+    wait_for(lambda: time.monotonic() > last + 2.5, what="max_age to pass")
+    unruly.process.stdin.write(b"\n")
+    everyone[0].send_signal(signal.SIGCONT)
+    assert "node1:units:0\n" in unruly.read()
