@@ -70,16 +70,16 @@ def memory(agent):
 
 
 def idle_cpu(agent):
-    """Percent of a core, with the commands that the probes ran."""
+    """Percent of a core: in our processes, and in the `echo` that a probe runs."""
     lasting = [process for process in everyone(agent) if process.name() != "echo"]
 
     def spent():
         own = sum(int(Path(f"/proc/{p.pid}/schedstat").read_text().split()[0]) for p in lasting)
-        return own / 1e9 + sum(sum(process.cpu_times()[2:4]) for process in lasting)
+        return own / 1e9, sum(sum(process.cpu_times()[2:4]) for process in lasting)
 
     before = spent()
     time.sleep(IDLE_SECONDS)
-    return (spent() - before) / IDLE_SECONDS * 100
+    return [(now - then) / IDLE_SECONDS * 100 for now, then in zip(spent(), before, strict=True)]
 
 
 def until(agent, condition):
@@ -138,9 +138,10 @@ def main(stack, folder):
     )
 
     until(agent := start(), complete)
-    cpu, size = idle_cpu(agent), memory(agent)
+    (cpu, echo), size = idle_cpu(agent), memory(agent)
     show("memory (PSS), all processes", f"{size:.1f} MiB", "<= 40 MiB", size <= 40)
-    show("idle CPU", f"{cpu:.2f}% of a core", "<= 1%", cpu <= 1)
+    show("idle CPU, our processes", f"{cpu:.2f}% of a core", "<= 1%", cpu <= 1)
+    show("  with the site's command", f"{cpu + echo:.2f}% of a core", "<= 1%", cpu + echo <= 1)
 
     subprocess.run(
         ["cc", "-O2", "-o", folder / "c", Path(__file__).with_name("fixed_reply.c")], check=True

@@ -2,12 +2,13 @@
 
 import os
 import socket
-import sys
 import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
+
+from loadsensors.imports import import_without
 
 Level = Literal["debug", "info", "warning", "error"]
 Sink = Literal["syslog", "stderr"] | Path
@@ -43,21 +44,14 @@ def error(event: str, **fields: object) -> None:
 def _emit(level: Level, event: str, fields: dict[str, object]) -> None:
     if _SEVERITY[level] <= _SEVERITY[_level]:
         with suppress(OSError):
-            _write(_SEVERITY[level], getattr(logger(), level)(event, **fields))
+            _write(_SEVERITY[level], getattr(_logger(), level)(event, **fields))
 
 
 @cache
-def logger() -> Any:
-    """A structlog logger whose methods return the line. Hooks that log nothing never load it."""
+def _logger() -> Any:
+    """A logger whose methods return the line. Loaded only when there is something to log."""
     # structlog imports rich if it can, for a renderer we don't use: 150 ms and 5 MiB.
-    hide_rich = "rich" not in sys.modules
-    if hide_rich:
-        sys.modules["rich"] = None  # type: ignore[assignment]
-    try:
-        import structlog
-    finally:
-        if hide_rich:
-            del sys.modules["rich"]
+    structlog = import_without("structlog", "rich")
     return structlog.wrap_logger(
         structlog.testing.ReturnLogger(),
         processors=[

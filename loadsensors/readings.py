@@ -4,6 +4,8 @@ from dataclasses import KW_ONLY, dataclass
 from enum import Enum
 from typing import Literal
 
+from msgspec import Struct
+
 Value = int | float | bool | str
 Per = Literal["slot", "job"]
 Scope = Literal["host", "global"]
@@ -47,13 +49,11 @@ class Complex:
     relation: str | None = None
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(Struct, frozen=True):
     """One measured value."""
 
     name: str
     value: Value
-    _: KW_ONLY
     #: What Grid Engine may hand out of a consumable, including what its jobs hold now.
     capacity: Value | None = None
     #: Reported in place of `value` while a pushed capacity is in force.

@@ -42,7 +42,7 @@ def probe(
 
     def show(sample: Sample) -> bool:
         nonlocal shown
-        if shown is None or _content(sample) != _content(shown):
+        if shown is None or sample.differs(shown):
             (_print_json if as_json else _print)(chosen, sample, watch)
         shown = sample
         return watch
@@ -78,10 +78,6 @@ def _value(key: str, text: str) -> object:
     if key not in ("select", "value") and text[:1] + text[-1:] in ("[]", "{}"):
         return document.parse(text.encode(), key).node
     return text
-
-
-def _content(sample: Sample) -> object:
-    return sample.values, sample.error, sample.explanation
 
 
 def _print(probe: Probe, sample: Sample, watching: bool) -> None:

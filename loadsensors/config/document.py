@@ -15,6 +15,13 @@ MOST_VALUES = 200_000
 
 _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
+_SLIPS = {
+    "\t": "indent with spaces, not tabs",
+    "\xa0": "replace the no-break space with a plain one",
+    "```": "remove the ``` lines",
+    " @": 'put quotes around text such as "@group"',
+    "[": 'text with brackets, such as "node[1-4]", needs quotes',
+}
 
 
 @dataclass(frozen=True)
@@ -130,13 +137,9 @@ def _check_size(content: bytes, source: str) -> None:
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, content: bytes, source: str) -> ConfigError:
-    line = error.problem_mark.line if error.problem_mark else 0
-    message = str(error.problem)
-    if error.context and error.context_mark:
-        message += f" ({error.context} from line {error.context_mark.line + 1})"
-    text = b"".join(content.splitlines()[line : line + 1])
-    if b"\t" in text:
-        message += "; indent with spaces, not tabs"
-    elif b"@" in text or b"[" in text:
-        message += '; put quotes around text such as "@group" or "node[1-4]"'
-    return ConfigError(f"{source}:{line + 1}: {message}")
+    last = error.problem_mark.line if error.problem_mark else 0
+    first = min(error.context_mark.line if error.context_mark else last - 1, last)
+    nearby = b"".join(content.splitlines()[max(first, 0) : last + 1])
+    began = f" (in what starts on line {first + 1})" if error.context and first < last else ""
+    cure = next((f"; {cure}" for sign, cure in _SLIPS.items() if sign.encode() in nearby), "")
+    return ConfigError(f"{source}:{last + 1}: {error.problem}{began}{cure}")

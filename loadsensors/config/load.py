@@ -1,7 +1,6 @@
 """From a file to a checked Config."""
 
 import os
-import tempfile
 from pathlib import Path
 
 from loadsensors.config import document
@@ -37,7 +36,7 @@ def load(path: Path | None = None) -> Config:
     probes = {
         "gpu": {"kind": "gpu"},
         "facts": {"kind": "facts"},
-        "scratch": {"kind": "disk", "path": tempfile.gettempdir()},
+        "scratch": {"kind": "disk", "path": os.environ.get("TMPDIR") or "/tmp"},
     }
     return _config(document.from_values({"probes": probes}, "the built-in config", ()), None)
 

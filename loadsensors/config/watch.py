@@ -60,3 +60,5 @@ class ConfigWatch:
             self._timer.start(SETTLE)
         else:
             self.reload()
+            if self.config and not self.error:
+                logs.info("config reloaded", config=self.config.source)

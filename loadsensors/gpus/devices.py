@@ -1,13 +1,13 @@
 """A GPU as the driver shows it, and the rules that say whether it is free."""
 
-from dataclasses import dataclass
 from enum import Enum
+
+from msgspec import Struct
 
 from loadsensors.units import format_size
 
 
-@dataclass(frozen=True)
-class GpuProcess:
+class GpuProcess(Struct, frozen=True):
     pid: int
     #: None for a process in another PID namespace.
     name: str | None
@@ -19,8 +19,7 @@ class GpuProcess:
         return f"{self.name or 'a process'} ({', '.join(filter(None, about))})"
 
 
-@dataclass
-class Device:
+class Device(Struct):
     index: str
     uuid: str | None = None
     model: str | None = None
@@ -44,14 +43,12 @@ class State(Enum):
     SPLIT = "mig"
 
 
-@dataclass(frozen=True)
-class Rules:
+class Rules(Struct, frozen=True):
     busy_memory: int
     ignored_processes: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(Struct, frozen=True):
     device: Device
     state: State
     reason: str = ""

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
 import psutil
 import pynvml
+from msgspec.structs import replace
 
 from loadsensors.errors import ProbeError
 from loadsensors.gpus.devices import Device, GpuProcess

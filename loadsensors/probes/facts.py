@@ -1,9 +1,9 @@
 import os
 import platform
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import field
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated
 
@@ -38,7 +38,9 @@ class Facts(Probe, kind="facts", interval="60s"):
         release: dict[str, str] = {}
         with suppress(FileNotFoundError):
             release = platform.freedesktop_os_release()
-        cpu = dict(re.findall(r"^(.*?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.M))
+        with open("/proc/cpuinfo") as file:
+            first = [line.partition(":") for line in takewhile(str.strip, file)]
+        cpu = {key.strip(): value for key, _, value in first}
         facts = {
             "os": release.get("ID"),
             "os_release": release.get("VERSION_ID"),

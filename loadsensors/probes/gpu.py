@@ -1,8 +1,8 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Annotated
 
-from loadsensors.gpus.devices import Rules, State, Verdict, judge
+from loadsensors.gpus.devices import Device, Rules, State, Verdict, judge
 from loadsensors.gpus.nvml import Driver
 from loadsensors.gridengine.wire import requestable
 from loadsensors.options import Doc, Size
@@ -31,7 +31,8 @@ class Gpu(Probe, kind="gpu", interval="250ms"):
         tuple[str, ...], Doc("Names of processes that do not make a GPU busy.")
     ] = ("Xorg", "X", "Xwayland", "nvidia-cuda-mps-server", "nvidia-cuda-mps-control")
 
-    _verdicts: tuple[Verdict, ...] = ()
+    _devices: list[Device] | None = None
+    _readings: Sequence[Reading] = ()
 
     @cached_property
     def _driver(self) -> Driver:
@@ -45,10 +46,18 @@ class Gpu(Probe, kind="gpu", interval="250ms"):
             Complex(f"{self.name}_cc", DOUBLE),
         ]
 
-    def sample(self) -> Iterator[Reading]:
+    def sample(self) -> Sequence[Reading]:
+        devices = self._driver.survey()
+        if devices != self._devices:
+            self._devices, self._readings = devices, list(self._read(self._judge(devices)))
+        return self._readings
+
+    def _judge(self, devices: list[Device]) -> list[Verdict]:
         rules = Rules(self.busy_memory, self.ignore_processes)
-        self._verdicts = tuple(judge(device, rules) for device in self._driver.survey())
-        whole = [verdict for verdict in self._verdicts if not verdict.device.split]
+        return [judge(device, rules) for device in devices]
+
+    def _read(self, verdicts: list[Verdict]) -> Iterator[Reading]:
+        whole = [verdict for verdict in verdicts if not verdict.device.split]
         free = sum(verdict.state is State.FREE for verdict in whole)
         yield from counted_readings(self.name, free=free, capacity=free, total=len(whole))
 
@@ -63,8 +72,8 @@ class Gpu(Probe, kind="gpu", interval="250ms"):
             yield Reading(f"{self.name}_cc", "{}.{}".format(*min(capabilities)))
 
     def explain(self) -> Iterator[str]:
-        if not self._driver.survey():
+        if self._devices == []:
             yield "this host has no NVIDIA GPU"
-        for verdict in self._verdicts:
+        for verdict in self._judge(self._devices or []):
             device, why = verdict.device, f": {verdict.reason}" if verdict.reason else ""
             yield f"GPU {device.index} ({device.uuid or 'no UUID'}) is {verdict.state.value}{why}"

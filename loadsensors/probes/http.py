@@ -1,23 +1,27 @@
-import urllib.error
-import urllib.parse
-import urllib.request
+from contextlib import closing
 from dataclasses import field
 from functools import cached_property
-from http.client import HTTPException
 from pathlib import Path
-from ssl import create_default_context
-from typing import Annotated, Any
+from string import punctuation
+from typing import TYPE_CHECKING, Annotated, cast
+from urllib.parse import quote, urlsplit
 
 import jmespath
 import msgspec
 
 from loadsensors.commands import MOST_OUTPUT
 from loadsensors.errors import ProbeError, describe
+from loadsensors.imports import import_without
 from loadsensors.options import Doc, OptionError
 from loadsensors.probes.single import SingleValue
 from loadsensors.readings import Value
 from loadsensors.text import decode, excerpt
 from loadsensors.units import MIB
+
+if TYPE_CHECKING:
+    from http.client import HTTPConnection, HTTPResponse
+
+_plain = import_without("http.client", "ssl")  # TLS takes 3 MiB, and few racks speak it.
 
 
 class Http(SingleValue, kind="http"):
@@ -37,7 +41,7 @@ class Http(SingleValue, kind="http"):
     def check(self) -> None:
         super().check()
         try:
-            parts = urllib.parse.urlsplit(self.url)
+            parts = urlsplit(self.url)
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
                 raise ValueError("expected http://HOST/... or https://HOST/...")
             if parts.username:
@@ -72,42 +76,44 @@ class Http(SingleValue, kind="http"):
         return self.url.partition("?")[0]  # A query may hold a token, and reasons are public.
 
     @cached_property
-    def _opener(self) -> urllib.request.OpenerDirector:
-        # No redirect handler: it would hand the token to whichever host the answer names.
-        opener = urllib.request.OpenerDirector()
-        if self.url.lower().startswith("https:"):
-            context = create_default_context(cafile=self.ca_file)
-            opener.add_handler(urllib.request.HTTPSHandler(context=context))
-        else:
-            opener.add_handler(urllib.request.HTTPHandler())
-        return opener
+    def _connection(self) -> "HTTPConnection":
+        # Not urllib: it follows redirects, and hands the token to whichever host they name.
+        server = urlsplit(self.url)
+        if server.scheme == "http":
+            return cast(
+                "HTTPConnection", _plain.HTTPConnection(server.netloc, timeout=self.timeout)
+            )
+        import ssl
+        from http.client import HTTPSConnection
+
+        context = ssl.create_default_context(cafile=self.ca_file)
+        return HTTPSConnection(server.netloc, timeout=self.timeout, context=context)
 
     def _fetch(self) -> bytes:
         headers = {"Accept": "application/json", **self.headers}
-        headers |= {
-            name: decode(path.read_bytes()).strip() for name, path in self.header_files.items()
-        }
+        for name, path in self.header_files.items():
+            headers[name] = decode(path.read_bytes()).strip()
         for name, value in headers.items():
             if not (value.isascii() and value.isprintable()):
                 raise ProbeError(f"the header {name} must be one line of ASCII")
-        request = urllib.request.Request(self.url, headers=headers)
+        target = urlsplit(self.url)._replace(scheme="", netloc="", fragment="").geturl()
         try:
-            with self._opener.open(request, timeout=self.timeout) as response:
-                return self._read(response)
-        except (OSError, HTTPException) as error:
-            cause = error.reason if isinstance(error, urllib.error.URLError) else error
-            why = describe(cause) if isinstance(cause, BaseException) else cause
-            raise ProbeError(f"{self._shown_url}: {why}") from None
+            with closing(self._connection) as connection:
+                connection.request("GET", quote(target, punctuation), headers=headers)
+                with connection.getresponse() as response:
+                    return self._read(response)
+        except Exception as error:
+            raise ProbeError(f"{self._shown_url}: {describe(error)}") from None
 
-    def _read(self, response: Any) -> bytes:
-        too_much = ProbeError(f"{self._shown_url} sent more than {MOST_OUTPUT // MIB} MiB")
+    def _read(self, response: "HTTPResponse") -> bytes:
+        too_much = ProbeError(f"sent more than {MOST_OUTPUT // MIB} MiB")
         if (response.length or 0) > MOST_OUTPUT:
             raise too_much
         # Only a read without a size notices an answer that stops short of its length.
-        body: bytes = response.read(MOST_OUTPUT + 1 if response.length is None else None)
+        body = response.read(MOST_OUTPUT + 1 if response.length is None else None)
         if len(body) > MOST_OUTPUT:
             raise too_much
         if response.status != 200:
             said = excerpt(decode(body[:400]), 80) or response.reason
-            raise ProbeError(f"{self._shown_url} answered {response.status}: {said}")
+            raise ProbeError(f"answered {response.status}: {said}")
         return body

@@ -21,6 +21,8 @@ class Meter:
         self._taken = taken
         self._declared = {complex.name: complex for complex in probe.complexes()}
         self._host = report.reporting_host(probe)
+        self._readings: list[Reading | Fault] = []
+        self._checked: tuple[list[LoadValue], str | None] = [], None
 
     def sample(self, explain: bool = False) -> Sample:
         started = monotonic()
@@ -43,8 +45,15 @@ class Meter:
         return sample
 
     def measure_into(self, sample: Sample) -> None:
+        readings = list(self._probe.sample())
+        if readings != self._readings:
+            self._checked = self._check(readings)
+            self._readings = readings
+        sample.values, sample.error = self._checked
+
+    def _check(self, readings: list[Reading | Fault]) -> tuple[list[LoadValue], str | None]:
         values, faults = [], []
-        for reading in self._probe.sample():
+        for reading in readings:
             if isinstance(reading, Fault):
                 faults.append(reading.reason)
             elif self._is_foreign(reading.name):
@@ -57,8 +66,7 @@ class Meter:
             > report.MOST_PROBE_BYTES
         ):
             raise ProbeError(report.TOO_LARGE)
-        sample.values = values
-        sample.error = excerpt("; ".join(faults), 600) if faults else None
+        return values, excerpt("; ".join(faults), 600) if faults else None
 
     def _is_foreign(self, name: str) -> bool:
         ours = name.startswith("loadsensors_")

@@ -109,7 +109,8 @@ class _Runner(Supervisor[Sample]):
         if message.last:
             self.restart()
         else:
-            self._deadline.start(self.probe.interval + self.probe.timeout + GRACE)
+            silence = worker.quiet_time(self.probe) + self.probe.interval + self.probe.timeout
+            self._deadline.start(silence + GRACE)
             self.forgive()
         self._post(message)
 

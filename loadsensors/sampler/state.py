@@ -20,6 +20,14 @@ class Sample(Struct, kw_only=True, omit_defaults=True):
     explanation: list[str] = []
     traceback: str | None = None
 
+    def differs(self, other: "Sample") -> bool:
+        return (
+            self.values != other.values
+            or self.error != other.error
+            or self.elsewhere != other.elsewhere
+            or self.explanation != other.explanation
+        )
+
 
 class ProbeState(Struct, kw_only=True):
     name: str

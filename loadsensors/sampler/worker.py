@@ -3,6 +3,7 @@
 import resource
 import socket
 from collections.abc import Collection
+from math import inf
 from time import monotonic
 
 from loadsensors.errors import GridEngineError
@@ -25,19 +26,27 @@ def work(probe: Probe, taken: Collection[str], explain: bool, connection: socket
     channel = Channel(connection, Sample)
     meter, membership = Meter(probe, taken), Membership(probe)
     worked_at, first_size = monotonic(), 0
+    sent, quiet = Sample(finished_at=-inf), quiet_time(probe)
     while True:
         started = monotonic()
         sample = membership.excuse() or meter.sample(explain)
-        size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * KIB
-        first_size = first_size or size
         if sample.values is not None or sample.elsewhere:
             worked_at = sample.finished_at
-        failing_long = started - worked_at > LONGEST_FAILURE
-        sample.last = sample.last or failing_long or size - first_size > MOST_GROWTH
-        channel.send(sample)
+        if sample.error or sample.differs(sent) or sample.finished_at - sent.finished_at >= quiet:
+            size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * KIB
+            first_size = first_size or size
+            sample.last |= started - worked_at > LONGEST_FAILURE or size - first_size > MOST_GROWTH
+            channel.send(sent := sample)
         if sample.last:
             return
         probe.wait(max(started + probe.interval - monotonic(), 0))
+
+
+def quiet_time(probe: Probe) -> float:
+    """How long a worker keeps an unchanged sample to itself. Waking the parent is a third of
+    what an idle agent costs, and readings only seem older for it, never newer."""
+    quiet = min(2.0, probe.timeout / 3, (probe.reading_lifetime - probe.interval) / 3)
+    return quiet if quiet > probe.interval else 0
 
 
 def runs_here(probe: Probe) -> bool | None:
@@ -53,7 +62,7 @@ class Membership:
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
         self._member = runs_here(probe)
-        self._ask_at = 0.0 if self._member is None else float("inf")
+        self._ask_at = 0.0 if self._member is None else inf
         self._error = ""
 
     def excuse(self) -> Sample | None:

@@ -4,7 +4,7 @@ import gc
 import os
 import signal
 
-from loadsensors import __version__, logs
+from loadsensors import logs
 from loadsensors.config.watch import ConfigWatch
 from loadsensors.gridengine import wire
 from loadsensors.gridengine.hosts import this_host
@@ -36,7 +36,6 @@ class Sensor:
     def run(self) -> None:
         self._opening.start(FIRST_REPORT_WAIT)
         self._watch.reload()
-        gc.collect()
         gc.freeze()  # Or each collection would copy the pages that we share with the workers.
         self._loop.run()
 
@@ -44,7 +43,6 @@ class Sensor:
         config = self._watch.config
         if config and not self._watch.error:
             logs.configure(config.log.level, config.log.file or "syslog")
-            logs.info("sensor configured", config=config.source, version=__version__)
             self._sampler.run(config.probes.values())
         self._render()
 

@@ -57,7 +57,7 @@ def test_a_token_comes_from_the_config_or_a_file(server, tmp_path):
 @pytest.mark.parametrize(
     ("path", "select", "cause"),
     [
-        ("/private?token=hush", FREE, "/private answered 401"),
+        ("/private?token=hush", FREE, "/private: answered 401"),
         ("/moved", FREE, "answered 302"),
         ("/html", FREE, "not JSON: <html>"),
         ("/cut", "@", "IncompleteRead"),
