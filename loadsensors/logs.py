@@ -73,6 +73,7 @@ def _write(severity: int, line: str) -> None:
         prefix = f"<{severity}>" if "JOURNAL_STREAM" in os.environ and not os.isatty(2) else ""
         os.write(2, f"{prefix}{line}\n".encode(errors="replace"))
     else:
-        with _sink.open("a", encoding="utf-8", errors="replace") as file:
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK
+        with open(os.open(_sink, flags, 0o644), "w", encoding="utf-8", errors="replace") as file:
             stamp = time.strftime("%Y-%m-%dT%H:%M:%S%z")
             file.write(f"time={stamp} host={socket.gethostname()} {line}\n")

@@ -26,6 +26,10 @@ class Parse:
     from_list: Callable[[list[str]], Any] | None = None
 
 
+class KeysSuffice:
+    """Marks a mapping that may be written as a list of its keys, or as one key."""
+
+
 class OptionError(ValueError):
     """Raised by a `check()` method, so that the message points at the option's line."""
 

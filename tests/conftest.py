@@ -8,8 +8,9 @@ import pytest
 from hypothesis import settings
 
 from tests.support import programs
-from tests.support.cluster import Cluster, missing_requirement
+from tests.support.cluster import missing_requirement
 from tests.support.nvml import FakeNvml
+from tests.support.site import Site
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -58,7 +59,8 @@ def installed():
 
 
 @pytest.fixture
-def start_cluster():
+def start_cluster(request):
     programs.require(missing_requirement())
+    installed = request.getfixturevalue("installed")
     with ExitStack() as stack:
-        yield lambda **options: stack.enter_context(Cluster(**options))
+        yield lambda **options: stack.enter_context(Site(installed, **options))

@@ -10,7 +10,7 @@ from loadsensors import __version__
 from loadsensors.errors import Error, describe
 from loadsensors.text import printable
 
-COMMANDS = ("report", "probe", "kinds", "check", "complexes")
+COMMANDS = ("report", "probe", "kinds", "check", "complexes", "setup", "doctor", "serve", "top")
 
 
 class _Commands(click.Group):

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 from loadsensors import units
 from loadsensors.config import document
 from loadsensors.config.document import Entry
-from loadsensors.options import OptionError, Parse, options_of
+from loadsensors.options import KeysSuffice, OptionError, Parse, options_of
 from loadsensors.text import excerpt, suggest
 
 T = TypeVar("T")
@@ -62,7 +62,10 @@ def build(cls: type[T], entry: Entry, *, skip: Collection[str] = (), **given: ob
 
 
 def convert(kind: Any, entry: Entry) -> Any:
+    keys_suffice = any(isinstance(note, KeysSuffice) for note in get_args(kind))
     kind, parse = _unwrap(kind)
+    if keys_suffice and (entry.is_list or entry.is_text):
+        return {key.text(): convert(get_args(kind)[1], key.emptied()) for key in entry.elements()}
     if parse and entry.is_list and parse.from_list:
         return _parsed(parse.from_list, [part.text() for part in entry.elements()], entry)
     if parse:

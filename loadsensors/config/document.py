@@ -53,6 +53,9 @@ class Entry:
             raise self.error("expected one value; put quotes around text with [ ] or { } in it")
         return str(self.node.value)
 
+    def emptied(self) -> "Entry":
+        return Entry(self.source, self.line, self.keys, _node(None))
+
     def elements(self) -> list["Entry"]:
         """A list's elements. One value by itself counts as a list of one."""
         if not self.is_list:

@@ -21,8 +21,12 @@ SYSTEM_CONFIG = Path("/etc/loadsensors/config.yaml")
 
 def locate() -> Path | None:
     """The config that is used when none is named. None means the built-in one."""
-    if named := os.environ.get("LOADSENSORS_CONFIG"):
-        return Path(named)
+    named = os.environ.get("LOADSENSORS_CONFIG")
+    return Path(named) if named else standard_config()
+
+
+def standard_config() -> Path | None:
+    """The config that a sensor finds without any help."""
     common = install.common_dir()
     places = [common / "loadsensors.yaml"] if common else []
     # A dangling link is a config that we cannot read, and no reason to use another.
@@ -60,6 +64,8 @@ def _probe(cls: type[Probe], name: str, entry: Entry, site: Site, names: Names) 
         raise entry.items()["max_age"].error("must be longer than the interval")
     if probe.hosts == ():
         raise entry.items()["hosts"].error("names no host; leave it out to run everywhere")
+    if probe.push and not report.zeros(probe):
+        raise entry.items()["push"].error('only a consumable can be pushed: add "consumable: true"')
     names.claim(declared, entry)
     return probe
 
@@ -91,6 +97,8 @@ def _config(root: Entry, path: Path | None) -> Config:
         if not (kind := entry.items().get("kind")):
             raise entry.error('"kind" is missing: see `loadsensors kinds`')
         config.probes[name] = _probe(_probe_class(kind), name, entry, config.site, names)
+    for name, entry in (sections["tags"].items() if "tags" in sections else {}).items():
+        names.claim([name], entry)
     zeros = [zero for probe in config.probes.values() for zero in report.zeros(probe)]
     if len(wire.report(zeros)) > report.MOST_PROBE_BYTES:
         limit = wire.MOST_REPORT_BYTES // KIB

@@ -4,12 +4,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
+from loadsensors.config.tags import Tag
 from loadsensors.gridengine.hosts import this_host
 from loadsensors.logs import Level
-from loadsensors.options import Doc
+from loadsensors.options import Doc, Parse
 from loadsensors.probes.base import Probe, Site
 from loadsensors.readings import Complex
-from loadsensors.sampler.report import HEALTH_COMPLEXES
+from loadsensors.sampler.report import HEALTH_COMPLEXES, PUSH_COMPLEX, pusher_complex
+from loadsensors.sockets import parse_address
 
 
 @dataclass(kw_only=True)
@@ -21,6 +23,14 @@ class Log:
 
 
 @dataclass(kw_only=True)
+class Service:
+    metrics: Annotated[
+        Annotated[tuple[str, int], Parse(parse_address, "HOST:PORT")] | None,
+        Doc("Where to serve Prometheus metrics. Default: nowhere."),
+    ] = None
+
+
+@dataclass(kw_only=True)
 class Config:
     #: None for the built-in default.
     path: Path | None
@@ -28,6 +38,10 @@ class Config:
     probes: Annotated[
         dict[str, Probe], Doc("Each key is a complex's name, or the prefix of several.")
     ] = field(default_factory=dict)
+    tags: Annotated[dict[str, Tag], Doc("Abstract resources on queues and hosts.")] = field(
+        default_factory=dict
+    )
+    service: Annotated[Service, Doc("For `loadsensors serve`.")] = field(default_factory=Service)
     run_dir: Annotated[Path, Doc("Sockets and locks, in a subfolder named after the host.")] = Path(
         "/run/loadsensors"
     )
@@ -44,4 +58,7 @@ class Config:
     def complexes(self) -> list[Complex]:
         """Every complex that the cluster needs for this config."""
         own = [complex for probe in self.probes.values() for complex in probe.complexes()]
-        return [*own, *HEALTH_COMPLEXES]
+        tags = [tag.define(name) for name, tag in self.tags.items()]
+        pushed = [probe for probe in self.probes.values() if probe.push]
+        stamps = [pusher_complex(probe.name) for probe in pushed if probe.scope == "global"]
+        return [*own, *tags, *HEALTH_COMPLEXES, *([PUSH_COMPLEX] if pushed else []), *stamps]

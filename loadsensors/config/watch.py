@@ -26,6 +26,10 @@ class ConfigWatch:
         self._timer = loop.timer(self._check)
         self._seen = self._loaded = self._version()
 
+    @property
+    def faults(self) -> list[str]:
+        return [f"using the last good config: {self.error}"] if self.error else []
+
     def reload(self) -> None:
         self._loaded = self._version()
         try:

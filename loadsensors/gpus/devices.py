@@ -69,7 +69,7 @@ def judge(device: Device, rules: Rules) -> Verdict:
 def _use(device: Device, rules: Rules) -> str | None:
     if users := [each for each in device.processes if each.name not in rules.ignored_processes]:
         return ", ".join(map(str, users))
-    unexplained = device.used - sum(each.memory or 0 for each in device.processes)
-    if unexplained > rules.busy_memory:
-        return f"{format_size(unexplained)} in use by a process that cannot be seen from here"
+    if device.used > rules.busy_memory:
+        by = ", ".join(map(str, device.processes)) or "a process that cannot be seen from here"
+        return f"{format_size(device.used)} in use by {by}"
     return None

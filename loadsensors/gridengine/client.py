@@ -1,24 +1,48 @@
 """The one place that runs Grid Engine's commands."""
 
+import re
+
 from loadsensors import commands
 from loadsensors.errors import CommandError, GridEngineError
 from loadsensors.gridengine import install
 from loadsensors.text import excerpt
+from loadsensors.units import GIB
 
-TIMEOUT = 30.0
+TIMEOUT = 120.0
+
+_EMPTY_LIST = re.compile(r"no [\w ]+ defined\s*")
+
+
+def run(program: str, *arguments: str, timeout: float = TIMEOUT) -> commands.Finished:
+    env = {"SGE_SINGLE_LINE": "1", "SGE_ROOT": str(install.root() or "")}
+    try:
+        argv = [install.program(program), *arguments]
+        return commands.run(argv, timeout=timeout, env=env, most_output=GIB)
+    except CommandError as error:
+        raise GridEngineError(str(error)) from None
 
 
 def call(program: str, *arguments: str, timeout: float = TIMEOUT) -> str:
     """What the program printed. Any failure is a GridEngineError that quotes it."""
-    argv = [install.program(program), *arguments]
-    try:
-        done = commands.run(argv, timeout=timeout, env={"SGE_SINGLE_LINE": "1"})
-    except CommandError as error:
-        raise GridEngineError(str(error)) from None
+    done = run(program, *arguments, timeout=timeout)
     if done.status:
-        said = excerpt(done.stderr + done.stdout) or f"exit status {done.status}"
-        raise GridEngineError(f"{program} {arguments[0]}: {said}")
+        raise refusal(program, done)
     return done.stdout
+
+
+def refusal(program: str, done: commands.Finished) -> GridEngineError:
+    said = excerpt(done.stderr or done.stdout, 300) or f"exit status {done.status}"
+    return GridEngineError(f"{program} {done.argv[1]}: {said}")
+
+
+def names(option: str) -> list[str]:
+    """A list such as `qconf -sel`. It is empty only if qconf says so in words."""
+    done = run("qconf", option)
+    if _EMPTY_LIST.fullmatch(done.stderr + done.stdout):
+        return []
+    if done.status or not done.stdout.split():
+        raise refusal("qconf", done)
+    return done.stdout.split()
 
 
 def group_members(group: str, timeout: float = TIMEOUT) -> list[str]:

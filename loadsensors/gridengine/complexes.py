@@ -1,7 +1,9 @@
 """Grid Engine's table of complexes."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
+from loadsensors.gridengine.objects import unexpected
 from loadsensors.readings import Complex, ValueType
 
 COLUMNS = ("name", "shortcut", "type", "relop", "requestable", "consumable", "default", "urgency")
@@ -22,6 +24,21 @@ BUILT_IN = frozenset(
 )
 
 Row = Mapping[str, str]
+
+
+class Table(NamedTuple):
+    columns: list[str]
+    rows: dict[str, Row]
+
+
+def parse_table(text: str) -> Table:
+    """What `qconf -sc` prints. Forks add columns, so the header says which there are."""
+    header, *lines = text.strip().splitlines() or [""]
+    columns = header.removeprefix("#").split()
+    cells = [line.split() for line in lines if line.strip() and not line.startswith("#")]
+    if not cells or not set(COLUMNS) <= set(columns) or {*map(len, cells)} != {len(columns)}:
+        raise unexpected("a table of complexes", text)
+    return Table(columns, {row[0]: dict(zip(columns, row, strict=True)) for row in cells})
 
 
 def row(complex: Complex) -> dict[str, str]:

@@ -35,3 +35,16 @@ def same_host(one: str, other: str) -> bool:
 
 def is_among(host: str, names: Iterable[str]) -> bool:
     return any(same_host(host, name) for name in names)
+
+
+class HostIndex:
+    """Finds a host among many, under any spelling that `same_host` allows."""
+
+    def __init__(self, hosts: Iterable[str]) -> None:
+        self._by_short_name: dict[str, list[str]] = {}
+        for host in hosts:
+            self._by_short_name.setdefault(short_name(host), []).append(host)
+
+    def find(self, host: str) -> str | None:
+        alike = self._by_short_name.get(short_name(host), ())
+        return next((known for known in alike if same_host(known, host)), None)

@@ -7,10 +7,19 @@ from pathlib import Path
 
 from loadsensors.errors import GridEngineError
 
+#: Debian's packages work without SGE_ROOT in the environment.
+DEBIAN_ROOT = Path("/var/lib/gridengine")
+
+
+def root() -> Path | None:
+    if named := os.environ.get("SGE_ROOT"):
+        return Path(named)
+    return DEBIAN_ROOT if DEBIAN_ROOT.is_dir() else None
+
 
 def common_dir() -> Path | None:
-    root = os.environ.get("SGE_ROOT")
-    return Path(root, os.environ.get("SGE_CELL") or "default", "common") if root else None
+    top = root()
+    return top / (os.environ.get("SGE_CELL") or "default") / "common" if top else None
 
 
 def bootstrap() -> dict[str, str]:
@@ -31,12 +40,12 @@ def program(name: str) -> str:
     have, and where Debian puts wrappers that triple the cost of a call.
     """
     folders = []
-    if root := os.environ.get("SGE_ROOT"):
+    if top := root():
         machine = os.uname().machine
         processor = {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)
         if binaries := bootstrap().get("binary_path"):
             folders.append(Path(binaries))
-        for parent in (*folders, Path(root, "bin"), Path(root, "utilbin")):
+        for parent in (*folders, top / "bin", top / "utilbin"):
             folders += sorted(parent.glob(f"*lx*-{processor}"))
     found = shutil.which(name, path=os.pathsep.join(map(str, folders))) or shutil.which(name)
     if not found:

@@ -4,7 +4,8 @@ from dataclasses import field
 from typing import Annotated
 
 from loadsensors.errors import ProbeError
-from loadsensors.options import Doc, OptionError
+from loadsensors.gridengine.complexes import BUILT_IN
+from loadsensors.options import Doc, KeysSuffice, OptionError
 from loadsensors.probes.running import RunsProgram
 from loadsensors.probes.single import ValueOptions
 from loadsensors.readings import Complex, Fault, Reading
@@ -19,6 +20,7 @@ class Command(ValueOptions, RunsProgram, kind="command"):
 
     values: Annotated[
         dict[str, ValueOptions],
+        KeysSuffice(),
         Doc("The keys to report, each with a type or `{type, consumable, capacity, per}`."),
     ] = field(default_factory=dict)
 
@@ -32,6 +34,8 @@ class Command(ValueOptions, RunsProgram, kind="command"):
         return several or [self.define(self.name)]
 
     def undeclared(self, name: str) -> Complex:
+        if name in BUILT_IN:
+            raise ProbeError(f"{name} is one of Grid Engine's own names; rename the probe")
         return Complex(name, self.type)
 
     def sample(self) -> Iterator[Reading | Fault]:

@@ -27,10 +27,18 @@ class Disk(Probe, kind="disk", interval="250ms"):
         # `free` leaves out the blocks kept for root, which a job cannot use.
         usage = psutil.disk_usage(str(self.path))
         return [
-            Reading(self.name, usage.free),
+            Reading(
+                self.name, usage.free, capacity=_coarse(usage.free), total=usage.used + usage.free
+            ),
             Reading(f"{self.name}_total", usage.used + usage.free),
         ]
 
     def explain(self) -> list[str]:
         usage = psutil.disk_usage(str(self.path))
         return [f"{self.path}: {format_size(usage.used)} used, {format_size(usage.free)} free"]
+
+
+def _coarse(size: int) -> int:
+    """Rounded down by up to 2%, so that not every written block is pushed."""
+    unused_bits = max(size.bit_length() - 7, 0)
+    return size >> unused_bits << unused_bits

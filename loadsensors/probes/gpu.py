@@ -11,6 +11,7 @@ from loadsensors.readings import (
     DOUBLE,
     MEMORY,
     Complex,
+    Fault,
     Per,
     Reading,
     ValueType,
@@ -32,7 +33,7 @@ class Gpu(Probe, kind="gpu", interval="250ms"):
     ] = ("Xorg", "X", "Xwayland", "nvidia-cuda-mps-server", "nvidia-cuda-mps-control")
 
     _devices: list[Device] | None = None
-    _readings: Sequence[Reading] = ()
+    _readings: Sequence[Reading | Fault] = ()
 
     @cached_property
     def _driver(self) -> Driver:
@@ -46,7 +47,7 @@ class Gpu(Probe, kind="gpu", interval="250ms"):
             Complex(f"{self.name}_cc", DOUBLE),
         ]
 
-    def sample(self) -> Sequence[Reading]:
+    def sample(self) -> Sequence[Reading | Fault]:
         devices = self._driver.survey()
         if devices != self._devices:
             self._devices, self._readings = devices, list(self._read(self._judge(devices)))
@@ -56,10 +57,12 @@ class Gpu(Probe, kind="gpu", interval="250ms"):
         rules = Rules(self.busy_memory, self.ignore_processes)
         return [judge(device, rules) for device in devices]
 
-    def _read(self, verdicts: list[Verdict]) -> Iterator[Reading]:
+    def _read(self, verdicts: list[Verdict]) -> Iterator[Reading | Fault]:
         whole = [verdict for verdict in verdicts if not verdict.device.split]
         free = sum(verdict.state is State.FREE for verdict in whole)
         yield from counted_readings(self.name, free=free, capacity=free, total=len(whole))
+        if whole and all(verdict.state in (State.SICK, State.UNKNOWN) for verdict in whole):
+            yield Fault(f"no GPU is usable: {whole[0].reason}")
 
         # Of mixed GPUs report the least, since a job may get any of them.
         devices = [verdict.device for verdict in whole]

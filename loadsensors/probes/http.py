@@ -60,7 +60,11 @@ class Http(SingleValue, kind="http"):
             document = msgspec.json.decode(self._answer)
         except (msgspec.DecodeError, RecursionError):
             raise ProbeError(f"the answer is not JSON: {excerpt(self._answer, 80)}") from None
-        picked = jmespath.search(self.select, document)
+        try:
+            picked = jmespath.search(self.select, document)
+        except (ValueError, TypeError) as error:
+            answer = excerpt(self._answer, 80)
+            raise ProbeError(f"cannot select from {answer}: {excerpt(str(error))}") from None
         if not isinstance(picked, Value):
             found = (
                 "nothing" if picked is None else excerpt(decode(msgspec.json.encode(picked)), 80)

@@ -6,7 +6,7 @@ from typing import Annotated
 import psutil
 
 from loadsensors.errors import ProbeError
-from loadsensors.options import Count, Doc
+from loadsensors.options import Count, Doc, OptionError
 from loadsensors.probes.base import Probe
 from loadsensors.readings import Complex, Per, Reading
 
@@ -20,6 +20,10 @@ class Process(Probe, kind="process"):
     limit: Annotated[Count, Doc("How many may run on one host.")]
     consumable: Annotated[bool, Doc("Jobs use it up.")] = True
     per: Annotated[Per, Doc("Whether a request counts for each slot or once.")] = "slot"
+
+    def check(self) -> None:
+        if not self.match or any(not name or "/" in name for name in self.match):
+            raise OptionError("match", "expected process names, without their folders")
 
     def complexes(self) -> list[Complex]:
         return [Complex(self.name, consumable=self.consumable, per=self.per, capacity=self.limit)]

@@ -7,15 +7,21 @@ from time import monotonic
 from msgspec.structs import replace
 
 from loadsensors.sampler.loop import Loop
-from loadsensors.sampler.state import ProbeState
+from loadsensors.sampler.state import ProbeState, Push, Update
 from loadsensors.units import format_duration
 
 
 class Board:
-    def __init__(self, loop: Loop, on_change: Callable[[], None]) -> None:
-        """`on_change` is called when a report would come out differently."""
+    def __init__(
+        self,
+        loop: Loop,
+        on_change: Callable[[], None],
+        on_update: Callable[[Update], None] | None = None,
+    ) -> None:
+        """`on_change` hears when a report would come out differently, `on_update` of everything."""
         self.states: dict[str, ProbeState] = {}
-        self._on_change = on_change
+        self.push = Push()
+        self._on_change, self._on_update = on_change, on_update
         self._expiry = loop.timer(self._expire)
         self._expires_at = math.inf
 
@@ -35,7 +41,16 @@ class Board:
         if _expires_at(new) < self._expires_at:
             self._expires_at = _expires_at(new)
             self._expiry.start_at(self._expires_at)
+        if self._on_update:
+            self._on_update(Update(states=[new]))
         if old is None or _reported(old) != _reported(new):
+            self._on_change()
+
+    def set_push(self, push: Push) -> None:
+        if push != self.push:
+            self.push = push
+            if self._on_update:
+                self._on_update(Update(push=push))
             self._on_change()
 
     def _expire(self) -> None:
@@ -52,8 +67,8 @@ def _aged(state: ProbeState) -> ProbeState:
     if monotonic() < _expires_at(state):
         return state
     error = state.error or f"no reading for {format_duration(state.lifetime)}"
-    return replace(state, values=[], error=error)
+    return replace(state, values=[], offers=[], error=error)
 
 
 def _reported(state: ProbeState) -> object:
-    return state.values, state.zeros, state.error, state.answered, state.elsewhere
+    return state.values, state.offers, state.zeros, state.error, state.answered, state.elsewhere

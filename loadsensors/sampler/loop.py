@@ -4,8 +4,10 @@ asyncio does not survive a fork, and one turn of it costs more than a whole repl
 """
 
 import math
+import os
 import select
-from collections.abc import Callable
+import signal
+from collections.abc import Callable, Mapping
 from time import monotonic
 
 Callback = Callable[[], None]
@@ -48,6 +50,14 @@ class Loop:
     def remove_reader(self, descriptor: int) -> None:
         if self._readers.pop(descriptor, None):
             self._epoll.unregister(descriptor)
+
+    def on_signals(self, callbacks: Mapping[signal.Signals, Callback]) -> None:
+        """The callbacks run from the loop, never in the middle of another one."""
+        pending, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake)
+        for number in callbacks:
+            signal.signal(number, lambda *_: None)
+        self.add_reader(pending, lambda: callbacks[signal.Signals(os.read(pending, 1)[0])]())
 
     def stop(self) -> None:
         self._running = False

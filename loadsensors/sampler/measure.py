@@ -8,10 +8,12 @@ from loadsensors.errors import CommandTimeout, Error, ProbeError, describe
 from loadsensors.gridengine import wire
 from loadsensors.gridengine.wire import LoadValue
 from loadsensors.probes.base import Probe
-from loadsensors.readings import Complex, Fault, Reading
+from loadsensors.readings import Complex, Fault, Reading, Value
 from loadsensors.sampler import report
-from loadsensors.sampler.state import Sample
+from loadsensors.sampler.state import Offer, Sample
 from loadsensors.text import excerpt, printable
+
+_Checked = tuple[list[LoadValue], list[Offer], str | None]
 
 
 class Meter:
@@ -22,7 +24,7 @@ class Meter:
         self._declared = {complex.name: complex for complex in probe.complexes()}
         self._host = report.reporting_host(probe)
         self._readings: list[Reading | Fault] = []
-        self._checked: tuple[list[LoadValue], str | None] = [], None
+        self._checked: _Checked = [], [], None
 
     def sample(self, explain: bool = False) -> Sample:
         started = monotonic()
@@ -47,33 +49,30 @@ class Meter:
     def measure_into(self, sample: Sample) -> None:
         readings = list(self._probe.sample())
         if readings != self._readings:
-            self._checked = self._check(readings)
-            self._readings = readings
-        sample.values, sample.error = self._checked
+            self._checked, self._readings = self._check(readings), readings
+        sample.values, sample.offers, sample.error = self._checked
 
-    def _check(self, readings: list[Reading | Fault]) -> tuple[list[LoadValue], str | None]:
-        values, faults = [], []
+    def _check(self, readings: list[Reading | Fault]) -> _Checked:
+        values, offers, faults = [], [], []
         for reading in readings:
             if isinstance(reading, Fault):
                 faults.append(reading.reason)
             elif self._is_foreign(reading.name):
                 faults.append(f"{reading.name} is another probe's name, and was left out")
             else:
-                values.append(self._load_value(reading))
-        # Counting characters is enough here; the report's own check counts bytes.
-        if (
-            sum(len(host) + len(name) + len(text) for host, name, text in values)
-            > report.MOST_PROBE_BYTES
-        ):
+                complex = self._complex(reading.name)
+                values.append(self._load_value(reading, complex))
+                if self._probe.push and complex.consumable:
+                    offers.append(_offer(values[-1], reading, complex))
+        if len(wire.report(values)) > report.MOST_PROBE_BYTES:
             raise ProbeError(report.TOO_LARGE)
-        return values, excerpt("; ".join(faults), 600) if faults else None
+        return values, offers, excerpt("; ".join(faults), 600) if faults else None
 
     def _is_foreign(self, name: str) -> bool:
         ours = name.startswith("loadsensors_")
         return name not in self._declared and (ours or name in self._taken)
 
-    def _load_value(self, reading: Reading) -> LoadValue:
-        complex = self._complex(reading.name)
+    def _load_value(self, reading: Reading, complex: Complex) -> LoadValue:
         if reading.host is not None and not wire.is_host_name(reading.host):
             raise ProbeError(f'{reading.name}: "{excerpt(reading.host, 60)}" is not a host name')
         try:
@@ -95,3 +94,14 @@ class Meter:
         except ValueError as error:
             raise ProbeError(str(error)) from None
         return found
+
+
+def _offer(value: LoadValue, reading: Reading, complex: Complex) -> Offer:
+    def spell(amount: Value) -> str:
+        return wire.spell(amount, complex.type, consumable=True)
+
+    capacity = value.text if reading.capacity is None else spell(reading.capacity)
+    if complex.capacity is not None:
+        capacity = min(capacity, spell(complex.capacity), key=float)
+    total = complex.capacity if reading.total is None else reading.total
+    return Offer(value.host, value.name, capacity, None if total is None else spell(total))

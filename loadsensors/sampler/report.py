@@ -6,7 +6,7 @@ from loadsensors.gridengine import wire
 from loadsensors.gridengine.wire import LoadValue
 from loadsensors.probes.base import Probe
 from loadsensors.readings import STRING, Complex
-from loadsensors.sampler.state import ProbeState
+from loadsensors.sampler.state import ProbeState, Push
 from loadsensors.units import KIB
 
 FAILING, ALARM, REASON = "loadsensors_failing", "loadsensors_alarm", "loadsensors_reason"
@@ -18,9 +18,17 @@ HEALTH_COMPLEXES = (
     Complex(REASON, STRING, requestable="NO"),
 )
 
+PUSH, PUSH_OK = "loadsensors_push", "ok"
+PUSH_COMPLEX = Complex(PUSH, STRING, requestable="NO")
+
 #: The rest of a report is kept for the health values.
 MOST_PROBE_BYTES = wire.MOST_REPORT_BYTES - 4 * KIB
 TOO_LARGE = f"its values would take the report over {wire.MOST_REPORT_BYTES // KIB} KiB"
+
+
+def pusher_complex(probe: str) -> Complex:
+    """Holds the stamp of the host that pushes a global probe."""
+    return Complex(f"loadsensors_pusher_{probe}", STRING, requestable="NO")
 
 
 def reporting_host(probe: Probe) -> str:
@@ -33,23 +41,29 @@ def zeros(probe: Probe) -> list[LoadValue]:
     return [LoadValue(host, each.name, "0") for each in probe.complexes() if each.consumable]
 
 
-def compose(host: str, states: Iterable[ProbeState], faults: Sequence[str] = ()) -> list[LoadValue]:
+def compose(
+    host: str, states: Iterable[ProbeState], faults: Sequence[str] = (), push: Push | None = None
+) -> list[LoadValue]:
     """`faults` are the agent's own troubles, which count as failing."""
-    present = {state.name: state for state in states if not state.elsewhere}
-    values = {name: _with_zeros(state) for name, state in present.items()}
-    errors = {name: state.error for name, state in present.items() if state.error}
+    named = {state.name: state for state in states}
+    present = {name: state for name, state in named.items() if not state.elsewhere}
+    values = {name: _as_pushed(state, push or Push()) for name, state in present.items()}
+    errors = {name: state.error for name, state in named.items() if state.error}
 
-    sizes = {name: _size(values[name]) - _size(present[name].zeros) for name in values}
-    excess = sum(map(_size, values.values())) - MOST_PROBE_BYTES
-    for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
-        if excess > 0:
-            values[name], errors[name] = present[name].zeros, TOO_LARGE
-            excess -= sizes[name]
+    # The largest probes fall back to their zeros, and at worst to this host's alone.
+    for hosts in (None, (host, wire.GLOBAL)):
+        excess = sum(map(_size, values.values())) - MOST_PROBE_BYTES
+        for name in sorted(values, key=lambda name: -_size(values[name])) if excess > 0 else ():
+            least = [zero for zero in present[name].zeros if not hosts or zero.host in hosts]
+            if excess > 0 and (saved := _size(values[name]) - _size(least)) > 0:
+                values[name], errors[name], excess = least, TOO_LARGE, excess - saved
 
-    alarms = sum(present[name].critical for name in errors)
-    critical_first = sorted(errors, key=lambda name: not present[name].critical)
+    alarms = sum(named[name].critical for name in errors)
+    critical_first = sorted(errors, key=lambda name: not named[name].critical)
     reasons = [*faults, *(f"{name}: {errors[name]}" for name in critical_first)]
     lines = [value for own in values.values() for value in own]
+    if push and any(state.pushed for state in present.values()):
+        lines.append(LoadValue(host, PUSH, wire.spell_reason((push.problem or PUSH_OK)[:300])))
     return lines + health(host, len(reasons), alarms, reasons)
 
 
@@ -62,7 +76,18 @@ def health(host: str, failing: int, alarms: int, reasons: Sequence[str]) -> list
     return values
 
 
-def _with_zeros(state: ProbeState) -> list[LoadValue]:
+def _as_pushed(state: ProbeState, push: Push) -> list[LoadValue]:
+    """While a capacity is in force, an old load value must not hold back a job that could run."""
+    if state.name in push.standby:
+        return []
+    totals = {(o.host, o.name): o.total for o in state.offers if o.name in push.in_force}
+    texts = (
+        (value, totals.get((value.host, value.name), value.text)) for value in with_zeros(state)
+    )
+    return [value._replace(text=text) for value, text in texts if text is not None]
+
+
+def with_zeros(state: ProbeState) -> list[LoadValue]:
     reported = {(value.host, value.name) for value in state.values}
     return state.values + [zero for zero in state.zeros if (zero.host, zero.name) not in reported]
 

@@ -21,6 +21,7 @@ GRACE = 0.3
 REAP_EVERY = 5.0
 #: A probe that comes and goes, or whose message varies, must not flood the log.
 LOG_EVERY = 60.0
+MOST_FOREIGN_ZEROS = 500
 
 Listener = Callable[[Sample], None]
 
@@ -36,17 +37,25 @@ class Sampler:
 
     def run(self, probes: Iterable[Probe]) -> None:
         """Run just these. A probe that has not changed keeps its worker and its readings."""
-        here = {probe.name: probe for probe in probes if worker.runs_here(probe) is not False}
-        self.taken = {complex.name for probe in here.values() for complex in probe.complexes()}
+        here = self.expect(probes)
+        taken = {complex.name for probe in here.values() for complex in probe.complexes()}
+        newly_taken, self.taken = taken - self.taken, taken
         for name, runner in self._runners.items():
-            if runner.probe != here.get(name):
+            # A script may be reporting a name that a new probe has just been given.
+            reported = self.board.states[name].values if name in here else ()
+            if runner.probe != here.get(name) or any(v.name in newly_taken for v in reported):
                 runner.retire()
-        self.board.replace_all(self._starting_state(probe) for probe in here.values())
         for name, probe in here.items():
             if name not in self._runners:
                 self._runners[name] = _Runner(self, name)
             if self._runners[name].probe is None:
                 self._runners[name].assign(probe)
+
+    def expect(self, probes: Iterable[Probe]) -> dict[str, Probe]:
+        """Put those that run here on the board, and start nothing yet."""
+        here = {probe.name: probe for probe in probes if worker.runs_here(probe) is not False}
+        self.board.replace_all(self._starting_state(probe) for probe in here.values())
+        return here
 
     def stop(self) -> None:
         """End the workers, and leave their readings on the board."""
@@ -60,10 +69,15 @@ class Sampler:
             critical=probe.critical,
             lifetime=probe.reading_lifetime,
             zeros=report.zeros(probe),
+            pushed=probe.push,
+            elsewhere=worker.is_silent_until_placed(probe),
         )
         old = self.board.states.get(probe.name)
-        if old and old.kind == state.kind and _names(old) == _names(state):
-            return replace(old, critical=state.critical, lifetime=state.lifetime)
+        if old and (old.kind, old.pushed, _names(old)) == (state.kind, state.pushed, _names(state)):
+            elsewhere = old.elsewhere and worker.runs_here(probe) is None
+            return replace(
+                old, critical=state.critical, lifetime=state.lifetime, elsewhere=elsewhere
+            )
         return state
 
     def _reap(self) -> None:
@@ -115,7 +129,9 @@ class _Runner(Supervisor[Sample]):
         self._post(message)
 
     def failed(self, reason: str) -> None:
-        self._post(Sample(finished_at=monotonic(), error=reason))
+        assert self.probe
+        elsewhere = self._sampler.board.states[self.probe.name].elsewhere
+        self._post(Sample(finished_at=monotonic(), error=reason, elsewhere=elsewhere))
 
     def _overdue(self) -> None:
         assert self.probe
@@ -127,12 +143,13 @@ class _Runner(Supervisor[Sample]):
         board = self._sampler.board
         state = replace(board.states[self.probe.name], error=sample.error, answered=True)
         state.failures += sample.error is not None
+        state.elsewhere = sample.elsewhere
         if sample.elsewhere:
-            state.elsewhere, state.values = True, []
+            state.values, state.offers = [], []
         elif sample.values is not None:
-            state.elsewhere, state.values = False, sample.values
-            state.read_at, state.seconds = sample.finished_at, sample.seconds
+            state.values, state.offers = sample.values, sample.offers
             state.zeros = _zeros_where_reported(state)
+            state.read_at, state.seconds = sample.finished_at, sample.seconds
         board.put(state)
         self._log(self.probe.name, sample)
         if self._sampler.explain_to:
@@ -151,6 +168,7 @@ class _Runner(Supervisor[Sample]):
 def _zeros_where_reported(state: ProbeState) -> list[LoadValue]:
     """A script may report a consumable for `global` or other hosts; its 0 must go there too."""
     names = _names(state)
-    moved = [value._replace(text="0") for value in state.values if value.name in names]
-    names.difference_update(zero.name for zero in moved)
-    return moved + [zero for zero in state.zeros if zero.name in names]
+    seen = [value._replace(text="0") for value in state.values if value.name in names]
+    moved = {zero.name for zero in seen} if state.read_at is None else set()
+    zeros = [zero for zero in state.zeros if zero.name not in moved]
+    return list(dict.fromkeys([*zeros, *seen]))[: len(names) + MOST_FOREIGN_ZEROS]

@@ -1,8 +1,20 @@
 """What a worker sends, and what is kept of it. Times are CLOCK_MONOTONIC, the same host-wide."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from loadsensors.gridengine.wire import LoadValue
+
+
+class Offer(Struct, array_like=True):
+    """What to push for one consumable."""
+
+    host: str
+    name: str
+    capacity: str
+    #: Its load value while the capacity is in force. None leaves the name out.
+    total: str | None
 
 
 class Sample(Struct, kw_only=True, omit_defaults=True):
@@ -12,6 +24,7 @@ class Sample(Struct, kw_only=True, omit_defaults=True):
     seconds: float = 0.0
     #: None if the probe failed as a whole, so that its earlier values stand until they expire.
     values: list[LoadValue] | None = None
+    offers: list[Offer] = []
     error: str | None = None
     #: The probe's host groups turned out not to include this host.
     elsewhere: bool = False
@@ -23,6 +36,7 @@ class Sample(Struct, kw_only=True, omit_defaults=True):
     def differs(self, other: "Sample") -> bool:
         return (
             self.values != other.values
+            or self.offers != other.offers
             or self.error != other.error
             or self.elsewhere != other.elsewhere
             or self.explanation != other.explanation
@@ -36,10 +50,41 @@ class ProbeState(Struct, kw_only=True):
     lifetime: float
     #: What its consumables report while there is no reading.
     zeros: list[LoadValue]
+    pushed: bool = False
     values: list[LoadValue] = []
+    offers: list[Offer] = []
     read_at: float | None = None
     seconds: float | None = None
     error: str | None = None
     failures: int = 0
     answered: bool = False
     elsewhere: bool = False
+
+
+class Push(Struct, kw_only=True, frozen=True):
+    """How pushing goes."""
+
+    #: The consumables whose capacity the last read-back confirmed.
+    in_force: list[str] = []
+    #: The global probes that another host pushes.
+    standby: list[str] = []
+    problem: str | None = None
+
+
+NO_SERVICE = Push(problem="no service")
+
+
+class Request(Struct):
+    """A client's one message to the service."""
+
+    want: Literal["readings", "snapshot"]
+
+
+class Update(Struct, kw_only=True, omit_defaults=True):
+    """The service's message to a client. An empty one says that the service is alive."""
+
+    #: It replaces all that the client knew.
+    whole: bool = False
+    states: list[ProbeState] = []
+    push: Push | None = None
+    faults: list[str] = []

@@ -60,6 +60,14 @@ class Supervisor(Generic[T]):
             self._child.kill()
             self._channel = None
 
+    def send(self, message: object) -> None:
+        """Dropped while there is no child. One that has stopped reading is replaced."""
+        try:
+            if self._channel:
+                self._channel.send(message)
+        except OSError:
+            self.restart()
+
     def forgive(self) -> None:
         """The child works, so its next restart need not wait."""
         self._pause = FIRST_PAUSE

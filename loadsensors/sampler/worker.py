@@ -56,6 +56,11 @@ def runs_here(probe: Probe) -> bool | None:
     return None if any(name.startswith("@") for name in probe.hosts) else False
 
 
+def is_silent_until_placed(probe: Probe) -> bool:
+    """A global 0 from a host that may not carry the probe would block the whole cluster."""
+    return probe.scope == "global" and runs_here(probe) is None
+
+
 class Membership:
     """Whether the probe's host groups include this host. Asking qmaster may block."""
 
@@ -70,7 +75,8 @@ class Membership:
         if monotonic() >= self._ask_at:
             self._ask()
         if self._member is None:
-            return Sample(finished_at=monotonic(), error=self._error)
+            silent = is_silent_until_placed(self._probe)
+            return Sample(finished_at=monotonic(), error=self._error, elsewhere=silent)
         return None if self._member else Sample(finished_at=monotonic(), elsewhere=True)
 
     def _ask(self) -> None:

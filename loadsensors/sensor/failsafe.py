@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from loadsensors import logs
+from loadsensors import files, logs
 from loadsensors.errors import describe
 from loadsensors.gridengine import wire
 from loadsensors.gridengine.wire import LoadValue
@@ -32,8 +32,6 @@ def _write(zeros: tuple[LoadValue, ...]) -> None:
     if not Path("execd.pid").exists():
         return  # Started by hand.
     try:
-        draft = FILE.with_suffix(".new")
-        draft.write_bytes(b"".join(zero.line() for zero in zeros))
-        draft.replace(FILE)
+        files.write_whole(FILE, b"".join(zero.line() for zero in zeros))
     except OSError as error:
         logs.warning("cannot save the fail-safe values", reason=describe(error))

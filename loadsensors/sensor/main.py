@@ -11,7 +11,7 @@ from loadsensors.gridengine.hosts import this_host
 from loadsensors.sampler import processes, report
 from loadsensors.sampler.board import Board
 from loadsensors.sampler.loop import Loop
-from loadsensors.sampler.sampler import Sampler
+from loadsensors.sampler.relay import Feed
 from loadsensors.sensor import failsafe
 
 # The launcher hands us execd's pipe here, where no stray print can reach it.
@@ -26,7 +26,7 @@ class Sensor:
     def __init__(self) -> None:
         self._loop = Loop()
         self._board = Board(self._loop, self._render)
-        self._sampler = Sampler(self._loop, self._board)
+        self._feed = Feed(self._loop, self._board)
         self._watch = ConfigWatch(self._loop, None, self._configure)
         self._opening = self._loop.timer(self._open)
         self._is_open = False
@@ -43,14 +43,14 @@ class Sensor:
         config = self._watch.config
         if config and not self._watch.error:
             logs.configure(config.log.level, config.log.file or "syslog")
-            self._sampler.run(config.probes.values())
+            self._feed.run(config.site, config.probes.values())
         self._render()
 
     def _render(self) -> None:
         host, error = this_host(), self._watch.error
         if self._watch.config:
-            faults = [f"using the last good config: {error}"] if error else []
-            values = report.compose(host, self._board.states.values(), faults)
+            faults = self._watch.faults or self._feed.faults
+            values = report.compose(host, self._board.states.values(), faults, self._board.push)
             failsafe.save(self._board.states.values())
         else:
             values = failsafe.load() + report.health(host, 0, 1, [str(error)])

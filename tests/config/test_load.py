@@ -85,6 +85,8 @@ def test_max_age_defaults_to_two_intervals_and_the_timeout(config):
         ("x1: {kind: http, url: 'file:///etc/shadow'}", ":2: probes.x1.url: expected http://"),
         ("x1: {kind: http, url: 'http://h', select: 'a['}", ":2: probes.x1.select: "),
         ("x1: {kind: 'nowhere:Probe'}", "cannot load nowhere:Probe: ModuleNotFoundError"),
+        ("x1: {kind: process, match: /bin/sh, limit: 1}", "without their folders"),
+        ("x1: {kind: static, value: 1, push: true}", "only a consumable can be pushed"),
         ("x1: {kind: 'os:getcwd'}", "is not a subclass"),
         ("x1:\n\tkind: gpu", "indent with spaces, not tabs"),
     ],

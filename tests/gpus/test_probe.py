@@ -133,7 +133,7 @@ def test_any_process_makes_a_gpu_busy_and_is_named(driver, report, why):
 def test_a_display_server_or_mps_leaves_a_gpu_free(driver, report, config, tmp_path, name):
     shutil.copy(shutil.which("cat"), tmp_path / name)
     with subprocess.Popen([tmp_path / name], stdin=subprocess.PIPE) as daemon:
-        driver.gpus[0].start_process(daemon.pid, memory=2 * GIB, graphics=name == "Xorg")
+        driver.gpus[0].start_process(daemon.pid, memory=300 * MIB, graphics=name == "Xorg")
         assert report()["gpu"] == "4"
         config("probes: {gpu: {kind: gpu, ignore_processes: []}}")
         assert report()["gpu"] == "3"
@@ -155,3 +155,9 @@ def test_bad_memory_takes_a_gpu_out(driver, report, why, fault):
     driver.gpus[2].set(**fault)
     assert report()["gpu"] == "3"
     assert f"({driver.gpus[2].uuid}) is sick" in why()
+
+
+def test_a_host_with_no_usable_gpu_says_why(driver, report):
+    for gpu in driver.gpus:
+        gpu.lose()
+    assert "no GPU is usable: NVML: GPU is lost" in report()["loadsensors_reason"]

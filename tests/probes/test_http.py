@@ -62,6 +62,7 @@ def test_a_token_comes_from_the_config_or_a_file(server, tmp_path):
         ("/html", FREE, "not JSON: <html>"),
         ("/cut", "@", "IncompleteRead"),
         ("/huge", FREE, "more than 16 MiB"),
+        ("/", "length(typo)", "cannot select from"),
         ("/", "typo", "picked nothing"),
         ("/", "boards", "must pick one value"),
     ],

@@ -1,4 +1,5 @@
-from tests.support.programs import loadsensors, parse_report, script
+from tests.support.programs import loadsensors, parse_report, script, write
+from tests.support.waiting import wait_for
 
 
 def old_sensor(config, tmp_path, body, options=""):
@@ -57,6 +58,18 @@ def test_a_hung_script_drops_to_zero_where_it_reported(config, tmp_path, start_a
     agent = start_agent(old_sensor(config, tmp_path, body, "interval: 50ms, timeout: 1s"))
     agent.wait_for(**{"global:tokens": "4", "tokens": None})
     (tmp_path / "hang").touch()
-    assert "no full report in 1s" in agent.wait_for(**{"global:tokens": "0"})["loadsensors_reason"]
+    agent.wait_for(**{"global:tokens": "0"})
+    wait_for(lambda: "no full report in 1s" in agent.ask()["loadsensors_reason"])
     (tmp_path / "hang").unlink()
     agent.wait_for(**{"global:tokens": "4"})
+
+
+def test_a_consumable_that_goes_missing_is_zero_on_its_host(config, tmp_path, start_agent):
+    body = (
+        r"while read -r _; do printf 'begin\nnode1:tokens:7\nnode2:tokens:%s\nend\n' $(cat n); done"
+    )
+    write(tmp_path / "n", 5)
+    agent = start_agent(old_sensor(config, tmp_path, body))
+    agent.wait_for(**{"node2:tokens": "5"})
+    write(tmp_path / "n", "oops")
+    agent.wait_for(**{"node2:tokens": "0", "tokens": "7"})

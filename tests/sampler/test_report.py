@@ -25,3 +25,11 @@ def test_health_counts_failures_and_puts_the_critical_first():
     failing, alarm, reason = (value.text for value in compose("n", states)[-3:])
     assert (failing, alarm) == ("2", "1")
     assert reason.startswith("b: down | a: é") and len(reason.encode()) <= 999
+
+
+def test_zeros_for_other_hosts_never_overfill_the_report():
+    states = [state(name) for name in "abc"]
+    for each in states:
+        each.zeros += [LoadValue(f"{'h' * 50}{number}", each.name, "0") for number in range(500)]
+    values = compose("n", states)
+    assert len(wire.report(values)) < 32 * 1024 and LoadValue("n", "a0", "0") in values

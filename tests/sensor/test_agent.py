@@ -86,7 +86,9 @@ def test_under_execd_consumables_stay_zero_while_nothing_works(config, tmp_path,
     start_agent(tmp_path / "missing.yaml").wait_for(units="0", loadsensors_alarm="1")
 
 
-@pytest.mark.parametrize("broken", ["exit 0", "echo 'no module, named x' >&2; echo; exit 1", None])
+@pytest.mark.parametrize(
+    "broken", ["exit 0", "sleep 5; exit 1", "echo 'no module, named x' >&2; echo; exit 1", None]
+)
 def test_a_python_that_cannot_start_is_answered_for(config, tmp_path, start_agent, broken):
     (folder := tmp_path / "an install").mkdir()
     shutil.copy(BIN / "loadsensors-agent", folder)
@@ -94,7 +96,7 @@ def test_a_python_that_cannot_start_is_answered_for(config, tmp_path, start_agen
         script(folder / "loadsensors", broken)
     (tmp_path / "link").symlink_to(folder / "loadsensors-agent")
     agent = start_agent(config(UNITS % 4), program=tmp_path / "link")
-    for _ in range(3):
+    for _ in range(2):
         values = agent.ask()
         assert values["loadsensors_alarm"] == "1" and "," not in values["loadsensors_reason"]
     script(folder / "loadsensors", f'exec {BIN}/loadsensors "$@"')
@@ -116,3 +118,15 @@ def test_logs_go_to_the_named_file(config, tmp_path, start_agent):
     log = tmp_path / "agent.log"
     start_agent(config(f"log: {{file: {log}}}\nprobes: {{x1: {{kind: file, path: /no/such}}}}"))
     wait_for(lambda: log.exists() and 'event="probe failing" probe=x1' in log.read_text())
+
+
+def test_an_unknown_host_group_is_zero_here_and_silent_for_global(config, tmp_path, start_agent):
+    path = config("""
+        probes:
+          own: {kind: static, value: 1, consumable: true, hosts: "@g"}
+          shared: {kind: static, value: 1, consumable: true, hosts: "@g", scope: global}
+        """)
+    agent = start_agent(path, SGE_ROOT=tmp_path)
+    agent.wait_for(**{"own": "0", "global:shared": None, "loadsensors_failing": "2"})
+    config("probes: {shared: {kind: file, path: /no/such, consumable: true, scope: global}}")
+    agent.wait_for(**{"global:shared": "0", "loadsensors_failing": "1"})

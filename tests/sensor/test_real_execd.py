@@ -26,22 +26,13 @@ def attach(cluster, installed):
     return attach
 
 
-def reported(cluster, **wanted):
-    wait_for(lambda: wanted.items() <= cluster.load_values("node1").items(), what=str(wanted))
-
-
-def runs(cluster, *qsub_args):
-    job = cluster.submit("echo ran", *qsub_args)
-    return wait_for(lambda: "ran" in cluster.output(job), 30, f"a job with {qsub_args}")
-
-
 def test_a_job_for_two_gpus_waits_until_two_are_free(cluster, attach):
     nvml = FakeNvml(cluster.dir / "nvml")
     gpus = nvml.host("node1", gpus=2).gpus
     cluster.add_library_dir(nvml.directory)
     gpus[0].start_process(1)
     attach("probes: {gpu: {kind: gpu}}", "gpu=2")
-    reported(cluster, gpu="1")
+    cluster.wait_for_values(gpu="1")
     job = cluster.submit("echo ran", "-l", "gpu=2,gpu_model=*A100*,gpu_mem=40G,gpu_cc=7.5")
     assert "gpu=1" in cluster.wait_until_scheduler_refuses(job)
     gpus[0].end_process(1)
@@ -54,12 +45,12 @@ def test_a_hung_probe_blocks_the_jobs_that_need_it(cluster, attach):
         f'probes: {{seats: {{kind: command, run: "{probe}", consumable: yes, timeout: 1}}}}',
         "seats=4",
     )
-    reported(cluster, seats="4")
+    cluster.wait_for_values(seats="4")
     (cluster.dir / "hang").touch()
-    reported(cluster, seats="0", loadsensors_failing="1")
+    cluster.wait_for_values(seats="0", loadsensors_failing="1")
     job = cluster.submit("echo ran", "-l", "seats=1")
     assert "seats=0" in cluster.wait_until_scheduler_refuses(job)
-    assert runs(cluster)
+    assert cluster.runs()
     (cluster.dir / "hang").unlink()
     wait_for(lambda: "ran" in cluster.output(job), 40)
 
@@ -70,7 +61,7 @@ def test_an_agent_that_dies_with_a_request_open_does_not_freeze_execd(cluster, a
     execd = psutil.Process(cluster.execd_pid("node1"))
     for number in (1, 2, 3):
         write(value, number)
-        reported(cluster, round=str(number))
+        cluster.wait_for_values(round=str(number))
         (python,) = [
             each for each in execd.children(recursive=True) if each.name() == "loadsensors"
         ]
@@ -79,7 +70,7 @@ def test_an_agent_that_dies_with_a_request_open_does_not_freeze_execd(cluster, a
         before = cluster.load_values("node1")
         wait_for(lambda before=before: cluster.load_values("node1") != before)
         python.kill()
-    assert runs(cluster, "-l", "round=3")
+    assert cluster.runs("-l", "round=3")
 
 
 def test_grid_engine_reads_each_type_as_it_was_meant(cluster, attach):
@@ -93,17 +84,17 @@ def test_grid_engine_reads_each_type_as_it_was_meant(cluster, attach):
           faulty: {kind: static, value: no, type: BOOL}
           patch: {kind: static, value: 9.10, type: STRING}
         """)
-    reported(cluster, count="10", patch="9.10")
+    cluster.wait_for_values(count="10", patch="9.10")
     for too_much in ("count=11", "ratio=0.002", "space=10241M", "window=1:30:01", "faulty=true"):
         assert cluster.wait_until_scheduler_refuses(cluster.submit("true", "-l", too_much))
     exact = "count=10,ratio=0.001,space=10G,window=1:30:00,ready=true,faulty=false,patch=9.10"
-    assert runs(cluster, "-l", exact)
+    assert cluster.runs("-l", exact)
 
 
 def test_the_alarm_closes_a_queue_through_load_thresholds(cluster, attach):
     attach(f"probes: {{vital: {{kind: file, path: {cluster.dir}/vital, critical: true}}}}")
     cluster.qconf("-mattr", "queue", "load_thresholds", "loadsensors_alarm=1", "all.q")
-    reported(cluster, loadsensors_alarm="1")
+    cluster.wait_for_values(loadsensors_alarm="1")
     job = cluster.submit("echo ran")
     assert "loadsensors_alarm" in cluster.wait_until_scheduler_refuses(job)
     write(cluster.dir / "vital", 1)

@@ -156,6 +156,18 @@ class Cluster:
         self._load("-Ap", definition)
         self.qconf("-aattr", "queue", "pe_list", name, "all.q")
 
+    def add_absent_hosts(self, count):
+        """Exec hosts that qmaster knows and that never start."""
+        names = [f"absent{number}" for number in range(1, count + 1)]
+        with open(self.dir / "hosts", "a") as hosts:
+            hosts.writelines(f"127.1.{n // 250}.{n % 250 + 1} {h}\n" for n, h in enumerate(names))
+        fields = _fields(self.qconf("-se", "global"))
+        del fields["load_values"], fields["processors"]
+        for name in names:
+            _write(self.dir / name, _edited("", **{**fields, "hostname": name}))
+        self.qconf(*(word for name in names for word in ("-Ae", self.dir / name)))
+        return names
+
     def make_plain_exec_host(self, host):
         """Make `host` neither an admin nor a submit host, as at most real sites."""
         self.qconf("-dh", host)

@@ -1,0 +1,1 @@
+"""Configuring a cluster for a config, and finding what is wrong with one."""

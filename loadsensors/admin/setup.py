@@ -1,0 +1,87 @@
+"""Brings a cluster to what a config needs, or back to what it was."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from loadsensors import files, ranges
+from loadsensors.admin import installation
+from loadsensors.admin.journal import journal_path
+from loadsensors.admin.step import Change, Scene, Step
+from loadsensors.admin.steps.capacities import Capacities
+from loadsensors.admin.steps.complexes import Complexes
+from loadsensors.admin.steps.rights import Rights
+from loadsensors.admin.steps.sensor import Sensor
+from loadsensors.admin.steps.tags import Tags
+from loadsensors.admin.waiting import Progress
+from loadsensors.config.model import Config
+from loadsensors.errors import ConfigError, Error
+
+STEPS: tuple[type[Step], ...] = (Complexes, Tags, Rights, Sensor, Capacities)
+
+
+@dataclass(frozen=True)
+class Part:
+    title: str
+    changes: list[Change]
+    notes: list[str]
+
+
+def plan(config: Config | None, scene: Scene) -> list[Part]:
+    """With no config, the plan for removing everything."""
+    steps = [step(scene) for step in STEPS]
+    parts = [Part(s.title, s.plan(config), list(s.notes(config))) for s in steps] if config else []
+    parts += [Part(step.title, step.plan_undo(config), []) for step in reversed(steps)]
+    return [part for part in parts if part.changes or part.notes]
+
+
+def refuse_unsafe(config: Config) -> None:
+    if problems := list(installation.config_problems(config)):
+        raise ConfigError("\n".join(f"{problem}: {cure}" for problem, cure in problems))
+
+
+def apply(config: Config | None, progress: Progress) -> Iterator[Part]:
+    """Yields each part once it is done."""
+    lock = journal_path().with_suffix(".lock")
+    with files.locked(lock, busy="another `loadsensors setup` is running"):
+        scene = Scene()
+        unknown = {record.step for record in scene.journal.records.values()}
+        if unknown := unknown - {step.key for step in STEPS}:
+            raise Error(f"a newer loadsensors set up {', '.join(unknown)}; upgrade this one")
+        plan(config, scene)  # A step that would refuse does so before anything changes.
+        steps = [step(scene) for step in STEPS]
+        for step in steps if config else ():
+            assert config
+            step.prepare(config, progress)
+            changes, notes = step.plan(config), list(step.notes(config))
+            if changes:
+                step.apply(changes)
+            if changes or notes:
+                yield Part(step.title, changes, notes)
+        for step in reversed(steps):
+            step.undo(config, changes := step.plan_undo(config), progress)
+            if changes:
+                yield Part(step.title, changes, [])
+        if not config:
+            lock.unlink()
+
+
+def diff(changes: list[Change]) -> Iterator[str]:
+    """Lines that start with - or +, one pair for all the hosts that change alike."""
+    alike: dict[tuple[str, str, str | None, str | None], list[str]] = {}
+    for change in changes:
+        store, target, name = change.setting
+        kind = f"complex {target}" if store == "complex" else store
+        alike.setdefault((kind, name, change.old, change.new), []).append(target)
+    for (kind, name, old, new), targets in alike.items():
+        where = ",".join(targets) if kind == "queue" else ranges.fold(targets)
+        for sign, value in (("-", old), ("+", new)):
+            if value is not None:
+                yield f"{sign} {_line(kind, where, name, value)}"
+
+
+def _line(kind: str, where: str, name: str, value: str) -> str:
+    if kind.startswith("complex "):
+        return f"{kind} {value}"
+    if kind == "exechost":
+        return f"exechost {where}: complex_values {name}={value}"
+    return f"{kind} {where}: {name} {value}" if name else f"{kind} {where}"

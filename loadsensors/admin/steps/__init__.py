@@ -1,0 +1,1 @@
+"""The steps of setup, one to a file."""

@@ -1,0 +1,73 @@
+from loadsensors.admin.journal import Record
+from loadsensors.admin.settings import Setting
+from loadsensors.admin.step import Step
+from loadsensors.config.model import Config
+from loadsensors.errors import ConfigError
+from loadsensors.gridengine import objects
+from loadsensors.text import suggest
+
+#: A queue's complex_values: its default list under "", and a list for each host or group.
+Lists = dict[str, objects.Fields]
+
+
+class Tags(Step):
+    key = "tags"
+    title = "Tags"
+
+    def wanted(self, config: Config) -> dict[Setting, str]:
+        return self._on_hosts(config) | self._on_queues(config)
+
+    def without_ours(self, record: Record, current: str | None) -> str | None:
+        if record.setting.store != "queue" or current is None:
+            return record.before
+        ours = _names(record.after) - _names(record.before)
+        before, after = _parse(record.before), _parse(record.after)
+        lists = {
+            where: {name: value for name, value in own.items() if name not in ours}
+            for where, own in _parse(current).items()
+            if where in before or own != after.get(where)
+        }
+        return _format(lists)
+
+    def _on_hosts(self, config: Config) -> dict[Setting, str]:
+        wanted: dict[Setting, str] = {}
+        for name, tag in config.tags.items():
+            # Groups first, so that a host that is named beats its group.
+            for place in sorted(tag.hosts, key=lambda place: not place.startswith("@")):
+                for host in self.cluster.resolve([place]):
+                    if host in self.cluster.hosts:
+                        wanted[Setting("exechost", host, name)] = tag.hosts[place]
+                    elif not place.startswith("@"):
+                        hint = suggest(host, self.cluster.exec_hosts)
+                        raise ConfigError(f"tags.{name}: {host} is not an exec host{hint}")
+        return wanted
+
+    def _on_queues(self, config: Config) -> dict[Setting, str]:
+        queues: dict[Setting, Lists] = {}
+        places = [(p, name, v) for name, tag in config.tags.items() for p, v in tag.queues.items()]
+        for place, name, value in sorted(places, key=lambda each: "@" in each[0]):
+            queue, _, where = place.partition("@")
+            if queue not in self.cluster.queues:
+                hint = suggest(queue, self.cluster.queues)
+                raise ConfigError(f"tags.{name}: there is no queue {queue}{hint}")
+            if where and not where.startswith("@"):
+                where = self.cluster.resolve([where])[0]
+            setting = Setting("queue", queue, "complex_values")
+            lists = queues.setdefault(setting, _parse(self.site_value(setting)))
+            # A host's own list replaces the default one, so each needs all the tags.
+            for own in [lists.setdefault(where, dict(lists[""]))] if where else lists.values():
+                own[name] = value
+        return {setting: _format(lists) for setting, lists in queues.items()}
+
+
+def _parse(text: str | None) -> Lists:
+    overrides = objects.parse_overrides(text or "NONE")
+    return {where: objects.parse_values(values) for where, values in overrides.items()}
+
+
+def _format(lists: Lists) -> str:
+    return objects.format_overrides({at: objects.format_values(own) for at, own in lists.items()})
+
+
+def _names(text: str | None) -> set[str]:
+    return {name for own in _parse(text).values() for name in own}

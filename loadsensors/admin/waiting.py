@@ -1,0 +1,34 @@
+"""Waiting for the hosts' next load reports."""
+
+import time
+from collections.abc import Callable, Iterable
+
+from loadsensors.gridengine import qhost
+from loadsensors.gridengine.cluster import Cluster
+from loadsensors.text import plural
+from loadsensors.units import parse_seconds
+
+Progress = Callable[[str], None]
+
+#: Starting the sensor takes time too, which matters where reports are frequent.
+LEAST_WAIT = 15.0
+
+
+def wait_for_hosts(
+    cluster: Cluster,
+    names: Iterable[str],
+    is_done: Callable[[str, dict[str, str]], bool],
+    progress: Progress,
+) -> None:
+    """An execd hears of a change with one report, and shows the effect in the next."""
+    intervals = (c.get("load_report_time", "0") for c in cluster.configurations.values())
+    wait = max(2 * max(map(parse_seconds, intervals)) + 2, LEAST_WAIT)
+    deadline, names = time.monotonic() + wait, set(names)
+    while (left := deadline - time.monotonic()) > 0:
+        hosts = qhost.values(names).items()
+        silent = sum(found.up and not is_done(host, found.values) for host, found in hosts)
+        if not silent:
+            break
+        progress(f"waiting up to {left:.0f} s for {plural(silent, 'host')} to report")
+        time.sleep(min(wait / 30, left))
+    cluster.forget("hosts")

@@ -1,0 +1,25 @@
+import sys
+from pathlib import Path
+
+import click
+
+from loadsensors.admin.doctor import examine
+from loadsensors.cli.common import config_option, json_option, print_json
+from loadsensors.config.load import load
+from loadsensors.text import plural, printable
+
+
+@click.command()
+@config_option
+@json_option
+def doctor(config_path: Path | None, as_json: bool) -> None:
+    """Check a live cluster, and give each problem its cure. Exits 1 if it finds any."""
+    findings = examine(load(config_path))
+    if as_json:
+        print_json(findings)
+    else:
+        for finding in findings:
+            click.secho(printable(str(finding)), bold=True)
+            click.echo(f"  cure: {printable(finding.cure)}")
+        click.echo(f"{plural(len(findings), 'problem')} found.")
+    sys.exit(bool(findings))

@@ -1,0 +1,75 @@
+"""Files that several processes share: whole writes, locks, and versioned records."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from loadsensors.errors import Error
+
+T = TypeVar("T")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Readers see the old content or the new, and after a crash too."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.unlink(missing_ok=True)
+    try:
+        with draft.open("xb") as file:
+            os.fchmod(file.fileno(), 0o644)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def make_folder(path: Path) -> Path:
+    """One that every user may read, whatever the umask."""
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(exist_ok=True)
+        path.chmod(0o755)
+    return path
+
+
+@contextmanager
+def locked(path: Path, busy: str | None = None) -> Iterator[None]:
+    """Hold a lock that ends with this process. Waits for it, unless given a `busy` message."""
+    # Not readable by others, who could otherwise hold it for ever.
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
+        except BlockingIOError:
+            raise Error(busy) from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+def read_record(path: Path, kind: type[T], version: int) -> T | None:
+    """A JSON file with a `version`, or None if there is no such file."""
+    try:
+        content = path.read_bytes()
+        found = msgspec.json.decode(content, type=_Versioned).version
+        if found > version:
+            raise Error(f"{path} has format {found}, from a newer loadsensors; upgrade this one")
+        return msgspec.json.decode(content, type=kind)
+    except FileNotFoundError:
+        return None
+    except msgspec.DecodeError as error:
+        raise Error(f"{path} is damaged: {error}") from None
+
+
+def write_record(path: Path, record: object) -> None:
+    write_whole(path, msgspec.json.format(msgspec.json.encode(record)) + b"\n")

@@ -1,0 +1,64 @@
+"""The text in which qconf shows hosts, queues and configurations."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from loadsensors.errors import GridEngineError
+from loadsensors.text import excerpt
+
+Fields = dict[str, str]
+
+
+def unexpected(what: str, text: str) -> GridEngineError:
+    seen = f'"{excerpt(text, 120)}"' if text.strip() else "nothing"
+    return GridEngineError(f"expected {what} from Grid Engine, and got {seen}")
+
+
+def is_none(value: str | None) -> bool:
+    return value is None or value.lower() in ("", "none")
+
+
+def parse(text: str, first: str, wanted: Sequence[str]) -> dict[str, Fields]:
+    """The objects that were asked for by name, each of which starts at the field `first`.
+
+    A configuration starts at a line `#NAME:`, for which `first` is `#`.
+    """
+    found: list[Fields] = []
+    for line in re.sub(r" ?\\\r?\n\s*", " ", text).splitlines():
+        field, _, value = line.strip().partition(" ")
+        if field == first or (first == "#" and re.fullmatch(r"#\S+:", field)):
+            found.append({})
+        if field and not field.startswith("#") and found:
+            found[-1][field] = value.strip()
+    if len(found) != len(wanted):
+        raise unexpected(f"the settings of {excerpt(', '.join(wanted), 60)}", text)
+    return dict(zip(wanted, found, strict=True))
+
+
+def format(fields: Mapping[str, str]) -> str:
+    return "".join(f"{name} {value}\n" for name, value in fields.items())
+
+
+def parse_values(text: str) -> Fields:
+    """A list such as `a=1,gpu=2(GPU0 GPU1)`. A comma that no `name=` follows is part of a value."""
+    if is_none(text):
+        return {}
+    pairs = [item.partition("=") for item in re.split(r",\s*(?=[\w.-]+=)", text)]
+    if not all(equals for _, equals, _ in pairs):
+        raise unexpected("name=value pairs", text)
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def format_values(values: Mapping[str, str]) -> str:
+    return ",".join(f"{name}={value}" for name, value in values.items()) or "NONE"
+
+
+def parse_overrides(text: str) -> Fields:
+    """A queue's `default,[host=value],[@group=value]`. The default has the key ""."""
+    default, *overrides = re.split(r",\s*\[(?=@?[\w.-]+=)", text)
+    pairs = (override.strip().removesuffix("]").partition("=") for override in overrides)
+    return {"": default.strip()} | {where: value for where, _, value in pairs}
+
+
+def format_overrides(values: Mapping[str, str]) -> str:
+    return ",".join(f"[{where}={value}]" if where else value for where, value in values.items())

@@ -1,0 +1,37 @@
+"""Every host's values, in one request."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from loadsensors.gridengine import client, xml
+from loadsensors.gridengine.objects import unexpected
+from loadsensors.gridengine.wire import GLOBAL
+
+
+@dataclass(frozen=True)
+class HostValues:
+    up: bool
+    #: As the scheduler sees them: of a consumable, what is left to hand out.
+    values: dict[str, str]
+
+
+def values(names: Iterable[str]) -> dict[str, HostValues]:
+    return parse(client.call("qhost", "-q", "-F", ",".join(names), "-xml"))
+
+
+def parse(text: str) -> dict[str, HostValues]:
+    hosts = {}
+    for host in xml.parse(text, "qhost").iter("host"):
+        name = host.get("name", "")
+        standard = {value.get("name"): value.text for value in host.iter("hostvalue")}
+        own = {
+            value.get("name", ""): (value.text or "").removesuffix(".000000")
+            for value in host.iter("resourcevalue")
+            if name == GLOBAL or not value.get("dominance", "").startswith("g")
+        }
+        states = (v.text or "" for v in host.iter("queuevalue") if v.get("name") == "state_string")
+        heard = standard.get("mem_used", "-") != "-" and not any("u" in each for each in states)
+        hosts[name] = HostValues(name == GLOBAL or heard, own)
+    if GLOBAL not in hosts:
+        raise unexpected("a list of hosts", text)
+    return hosts

@@ -1,0 +1,19 @@
+"""The XML of qstat and qhost."""
+
+import re
+from xml.etree import ElementTree
+
+from loadsensors.gridengine.objects import unexpected
+
+# Grid Engine copies users' bytes into its XML, and one job must not hide all the others.
+_FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
+
+def parse(text: str, root: str) -> ElementTree.Element:
+    try:
+        element = ElementTree.fromstring(_FORBIDDEN.sub("?", text).strip())
+    except ElementTree.ParseError as error:
+        raise unexpected(f"XML ({error})", text) from None
+    if element.tag != root:
+        raise unexpected(f"<{root}>", f"<{element.tag}>")
+    return element

@@ -1,0 +1,120 @@
+"""Readings from this host's service while it runs, and from our own workers while it does not."""
+
+import os
+import socket
+from collections.abc import Iterable
+from pathlib import Path
+
+from loadsensors import sockets
+from loadsensors.probes.base import Probe, Site
+from loadsensors.sampler.board import Board
+from loadsensors.sampler.channel import Channel
+from loadsensors.sampler.loop import Loop
+from loadsensors.sampler.sampler import Sampler
+from loadsensors.sampler.state import NO_SERVICE, Request, Update
+
+CONNECT_EVERY = 1.0
+#: The service speaks every second. This is less than the default `max_age`.
+LONGEST_SILENCE = 2.5
+#: At the start, how long the service may take to spare us starting any workers.
+HEAD_START = 0.2
+
+
+def socket_path(site: Site) -> Path:
+    return site.host_dir / "service.v1.sock"
+
+
+def connect(site: Site, request: Request) -> socket.socket:
+    """A non-blocking connection to the service. Raises OSError if there is none."""
+    connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+    try:
+        connection.connect(str(socket_path(site)))
+        if sockets.peer(connection).uid not in (0, os.geteuid()):
+            raise PermissionError("the socket is another user's")
+        Channel(connection, Update).send(request)
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
+class Feed:
+    """Fills a board. Either source takes over the other's readings with their true ages."""
+
+    def __init__(self, loop: Loop, board: Board) -> None:
+        self.relaying = False
+        #: The service's own troubles.
+        self.faults: list[str] = []
+        self._loop, self._board = loop, board
+        self._sampler = Sampler(loop, board)
+        self._site: Site | None = None
+        self._probes: list[Probe] = []
+        self._channel: Channel[Update] | None = None
+        self._retry = loop.timer(self._connect)
+        self._silence = loop.timer(self._lose)
+        self._fall_back = loop.timer(self._run_own)
+
+    def run(self, site: Site, probes: Iterable[Probe]) -> None:
+        first, self._probes = self._site is None, list(probes)
+        if site != self._site:
+            self._site = site
+            self._disconnect()
+            self._connect()
+        if first and self._channel:
+            self._sampler.expect(self._probes)
+            self._fall_back.start(HEAD_START)
+        elif not self.relaying:
+            self._run_own()
+
+    def _run_own(self) -> None:
+        self._board.set_push(NO_SERVICE)
+        self._sampler.run(self._probes)
+
+    def _connect(self) -> None:
+        assert self._site
+        try:
+            self._channel = Channel(connect(self._site, Request("readings")), Update)
+        except OSError:
+            self._retry.start(CONNECT_EVERY)
+        else:
+            self._retry.cancel()
+            self._loop.add_reader(self._channel.socket.fileno(), self._read)
+            self._silence.start(LONGEST_SILENCE)
+
+    def _disconnect(self) -> None:
+        if self._channel:
+            self._loop.remove_reader(self._channel.socket.fileno())
+            self._channel.socket.close()
+        self._silence.cancel()
+        self._channel, self.relaying, self.faults = None, False, []
+
+    def _lose(self) -> None:
+        was_relaying = self.relaying
+        self._disconnect()
+        self._retry.start(CONNECT_EVERY)
+        if was_relaying:
+            self._run_own()
+
+    def _read(self) -> None:
+        assert self._channel
+        try:
+            updates = self._channel.receive()
+        except EOFError:
+            self._lose()
+            return
+        for update in updates:
+            self._silence.start(LONGEST_SILENCE)
+            self._apply(update)
+
+    def _apply(self, update: Update) -> None:
+        if update.whole:
+            self.relaying, self.faults = True, update.faults
+            self._fall_back.cancel()
+            self._sampler.stop()
+            self._board.push = update.push or NO_SERVICE
+            self._board.replace_all(update.states)
+        else:
+            for state in update.states:
+                self._board.put(state)
+            if update.push:
+                self._board.set_push(update.push)

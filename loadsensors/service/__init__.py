@@ -1,0 +1,1 @@
+"""The per-host daemon: the sampler, its socket, push and metrics."""

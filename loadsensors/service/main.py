@@ -1,0 +1,92 @@
+"""`loadsensors serve`."""
+
+import signal
+import socket
+from pathlib import Path
+
+from loadsensors import __version__, files, logs, sockets
+from loadsensors.config.load import load
+from loadsensors.config.watch import ConfigWatch
+from loadsensors.probes.base import Site
+from loadsensors.sampler import processes, relay
+from loadsensors.sampler.board import Board
+from loadsensors.sampler.loop import Loop
+from loadsensors.sampler.sampler import Sampler
+from loadsensors.sampler.state import Update
+from loadsensors.service.metrics import Metrics
+from loadsensors.service.publisher import Publisher
+from loadsensors.service.pusher import Pusher
+from loadsensors.systemd import Notifier
+
+
+def serve(config_path: Path | None) -> None:
+    site = load(config_path).site
+    lock = files.make_folder(site.host_dir) / "service.lock"
+    path = relay.socket_path(site)
+    with (
+        files.locked(lock, busy=f"another `loadsensors serve` is running on {site.host}"),
+        sockets.listen(path) as listener,
+        processes.guardianship(),
+    ):
+        try:
+            Service(config_path, site, listener).run()
+        finally:
+            path.unlink(missing_ok=True)
+
+
+class Service:
+    def __init__(self, config_path: Path | None, site: Site, listener: socket.socket) -> None:
+        self._site = site
+        self._systemd = Notifier()
+        self._loop = loop = Loop()
+        self._publisher = Publisher(loop, listener, self._snapshot)
+        self._board = Board(loop, self._changed, self._publisher.publish)
+        self._sampler = Sampler(loop, self._board)
+        self._pusher = Pusher(loop, self._board)
+        self._metrics = Metrics(loop, site)
+        self._watch = ConfigWatch(loop, config_path, self._configure)
+        self._watchdog = loop.timer(self._feed_watchdog)
+
+    def run(self) -> None:
+        self._loop.on_signals(
+            {
+                signal.SIGHUP: self._reload,
+                signal.SIGTERM: self._loop.stop,
+                signal.SIGINT: self._loop.stop,
+            }
+        )
+        self._watch.reload()
+        self._systemd.ready()
+        self._feed_watchdog()
+        self._loop.run()
+        self._systemd.stopping()
+        logs.info("service stopped")
+
+    def _reload(self) -> None:
+        self._systemd.reloading()
+        self._watch.reload()
+        self._systemd.ready()
+
+    def _configure(self) -> None:
+        config = self._watch.config
+        if config and not self._watch.error:
+            logs.configure(config.log.level, config.log.file or "stderr")
+            logs.info("service configured", config=config.source, version=__version__)
+            if config.site != self._site:
+                logs.warning("restart the service to use the new run_dir")
+            self._sampler.run(config.probes.values())
+            self._metrics.serve_at(config.service.metrics)
+        self._publisher.publish(self._snapshot())
+
+    def _changed(self) -> None:
+        self._pusher.update()
+        if self._board.settled:
+            self._publisher.release()
+
+    def _snapshot(self) -> Update:
+        states = list(self._board.states.values())
+        return Update(whole=True, states=states, push=self._board.push, faults=self._watch.faults)
+
+    def _feed_watchdog(self) -> None:
+        self._systemd.alive()
+        self._watchdog.start(self._systemd.period)

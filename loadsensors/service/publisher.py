@@ -1,0 +1,95 @@
+"""The service's socket. No client can make it wait."""
+
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from loadsensors import sockets
+from loadsensors.sampler.channel import Channel
+from loadsensors.sampler.loop import Loop
+from loadsensors.sampler.state import Request, Update
+
+MOST_CLIENTS_OF_A_USER = 64
+MOST_REQUEST_BYTES = 4096
+HEARTBEAT = 1.0
+
+
+@dataclass(eq=False)
+class _Client:
+    channel: Channel[Request]
+    peer: sockets.Peer
+    subscribed: bool = False
+    has_whole: bool = False
+
+
+class Publisher:
+    def __init__(self, loop: Loop, listener: socket.socket, snapshot: Callable[[], Update]) -> None:
+        self._loop, self._listener, self._snapshot = loop, listener, snapshot
+        self._clients: list[_Client] = []
+        self._released = False
+        self._heartbeat = loop.timer(self._beat)
+        loop.add_reader(listener.fileno(), self._accept)
+        self._beat()
+
+    def release(self) -> None:
+        """Begin to relay. Before all probes have answered, a sensor's own readings are better."""
+        if not self._released:
+            self._released = True
+            self.publish(self._snapshot())
+
+    def publish(self, update: Update) -> None:
+        for client in list(self._clients):
+            if client.subscribed and self._released and (update.whole or client.has_whole):
+                client.has_whole = True
+                self._send(client, update)
+
+    def _beat(self) -> None:
+        for client in [client for client in self._clients if client.subscribed]:
+            self._send(client, Update())
+        self._heartbeat.start(HEARTBEAT)
+
+    def _accept(self) -> None:
+        try:
+            connection, _ = self._listener.accept()
+        except OSError:
+            return
+        peer = sockets.peer(connection)
+        if (
+            peer.uid
+            and sum(c.peer.uid == peer.uid for c in self._clients) >= MOST_CLIENTS_OF_A_USER
+        ):
+            connection.close()
+            return
+        connection.setblocking(False)
+        client = _Client(Channel(connection, Request, MOST_REQUEST_BYTES), peer)
+        self._clients.append(client)
+        self._loop.add_reader(connection.fileno(), lambda: self._read(client))
+
+    def _read(self, client: _Client) -> None:
+        try:
+            requests = client.channel.receive()
+        except EOFError:
+            self._drop(client)
+            return
+        if not requests:
+            return
+        if client.subscribed:
+            self._drop(client)  # One request for each connection.
+        elif requests[0].want == "snapshot":
+            self._send(client, self._snapshot())
+            self._drop(client)
+        else:
+            client.subscribed, client.has_whole = True, self._released
+            self._send(client, self._snapshot() if self._released else Update())
+
+    def _send(self, client: _Client, message: object) -> None:
+        try:
+            client.channel.send(message)
+        except OSError:
+            self._drop(client)  # Too slow, or gone. It can connect again.
+
+    def _drop(self, client: _Client) -> None:
+        if client in self._clients:
+            self._clients.remove(client)
+            self._loop.remove_reader(client.channel.socket.fileno())
+            client.channel.socket.close()

@@ -1,0 +1,101 @@
+"""What the pushing process does. It may wait for qconf, which the service itself never does."""
+
+import select
+import socket
+import time
+from time import monotonic
+
+from msgspec import Struct
+
+from loadsensors.errors import GridEngineError
+from loadsensors.gridengine import capacities
+from loadsensors.gridengine.capacities import Key
+from loadsensors.gridengine.wire import GLOBAL, LoadValue
+from loadsensors.sampler.channel import Channel
+from loadsensors.sampler.report import pusher_complex
+from loadsensors.sampler.state import Push
+from loadsensors.service.election import Election
+
+CHECK_EVERY = 10.5
+#: Changes that come faster than this share a call.
+LEAST_GAP = 0.1
+
+
+class Order(Struct):
+    """The capacities of one probe."""
+
+    probe: str
+    is_global: bool
+    healthy: bool
+    capacities: list[LoadValue]
+
+
+class Pushing:
+    def __init__(self, host: str) -> None:
+        self._host = host
+        self._writer = capacities.Writer()
+        self._elections: dict[str, Election] = {}
+        self._orders: list[Order] = []
+
+    def run(self, connection: socket.socket) -> None:
+        channel = Channel(connection, list[Order])
+        synced_at, pause = -CHECK_EVERY, 0.0
+        while True:
+            waited = monotonic() - synced_at
+            due_in = (pause or CHECK_EVERY) - waited
+            if not pause and self._orders:
+                soon = (
+                    self._writer.differs(self._wanted(renew=False)) or not self._elections_known()
+                )
+                due_in = min(due_in, LEAST_GAP - waited if soon else self._writer.trigger_due_in())
+            if select.select([connection], [], [], max(due_in, 0) if self._orders else None)[0]:
+                self._orders = [self._orders, *channel.receive()][-1]
+                continue
+            status = self._sync()
+            pause = min(pause * 2 or 1, CHECK_EVERY) if status.problem else 0.0
+            synced_at = monotonic()
+            channel.send(status)
+
+    def _sync(self) -> Push:
+        wanted = self._wanted(renew=True)
+        shared = [order.probe for order in self._orders if order.is_global]
+        try:
+            self._writer.sync(wanted, also_read=[GLOBAL] if shared else [])
+        except GridEngineError as error:
+            self._elections.clear()  # Another host may take over meanwhile.
+            return Push(problem=_with_cure(str(error), self._host))
+        for probe in shared:
+            stamp = self._writer.held.get(_stamp_key(probe))
+            self._elections.setdefault(probe, Election(self._host)).observe(stamp, monotonic())
+        standby = [
+            p for p in shared if self._elections[p].holder and not self._elections[p].is_ours
+        ]
+        in_force = [key[1] for key, value in wanted.items() if self._writer.held.get(key) == value]
+        return Push(in_force=in_force, standby=standby)
+
+    def _elections_known(self) -> bool:
+        return all(order.probe in self._elections for order in self._orders if order.is_global)
+
+    def _wanted(self, renew: bool) -> dict[Key, str]:
+        wanted = {}
+        for order in self._orders:
+            if order.is_global:
+                election = self._elections.get(order.probe, Election(self._host))
+                if not (stamp := election.bid(order.healthy, monotonic(), time.time())):
+                    continue
+                if renew or not election.is_ours:
+                    wanted[_stamp_key(order.probe)] = stamp
+            wanted |= {(host, name): text for host, name, text in order.capacities}
+        return wanted
+
+
+def _stamp_key(probe: str) -> Key:
+    return GLOBAL, pusher_complex(probe).name
+
+
+def _with_cure(problem: str, host: str) -> str:
+    if "admin host" in problem:
+        return f"{problem}; make it one with: qconf -ah {host}"
+    if "must be manager" in problem:
+        return f"{problem}; run the service as a Grid Engine manager"
+    return problem

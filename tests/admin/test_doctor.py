@@ -1,0 +1,62 @@
+import json
+
+from tests.support.programs import write
+from tests.support.waiting import wait_for
+
+
+def findings(site):
+    done = site.loadsensors("doctor", "--json", check=False)
+    found = json.loads(done.stdout)
+    assert done.returncode == bool(found) and all(each["cure"] for each in found)
+    return "\n".join(f"{','.join(each['hosts'])}: {each['problem']}" for each in found)
+
+
+def test_a_cell_that_is_not_set_up(start_cluster):
+    site = start_cluster()
+    site.configure(
+        "probes: {seats: {kind: static, value: 1, consumable: true, hosts: [node1, nod2]}}"
+    )
+    found = findings(site)
+    assert "undefined complexes: seats" in found
+    assert "not set up: conf global: load_sensor" in found
+    assert "node1: seats has no complex_values" in found
+    assert "node1,node2: no values from loadsensors" in found
+    assert "nod2: named by probes.seats, and unknown to qmaster" in found
+    site.add_complexes("seats seats STRING == YES NO NONE 0")
+    assert "the complex seats is a plain STRING" in findings(site)
+
+
+def test_a_cell_that_has_gone_wrong(start_cluster):
+    site = start_cluster(nodes=3)
+    site.setup("""
+        probes:
+          seats: {kind: static, value: 1, consumable: true, capacity: 4}
+          pushed: {kind: static, value: 1, consumable: true, capacity: 4, push: true, hosts: "node[1-2]"}
+          shared: {kind: static, value: 1, scope: global}
+          pool: {kind: static, value: 1, consumable: true, capacity: 1, push: true, scope: global, hosts: master}
+          patch: {kind: file, path: /no/such, hosts: node1}
+        """)
+    site.qconf("-mattr", "exechost", "complex_values", "seats=9", "node2")
+    site.make_plain_exec_host("node2")
+    site.serve("node2")
+    site.stop_execd("node3")
+    wait_for(lambda: "admin host" in site.load_values("node2").get("loadsensors_push", ""))
+    site.wait_for_values(loadsensors_failing="1")
+    (site.common / "loadsensors.yaml").chmod(0o664)
+    found = findings(site)
+    assert "others can write" in found
+    assert "node1: failing: patch: /no/such: No such file" in found
+    assert "node2: capacity drift: complex_values has seats=9, and there are 4" in found
+    assert "node1: nothing pushes" in found
+    assert "node2: cannot push" in found
+    assert "master: nothing has pushed pool" in found
+    assert "each reports the global probe shared" in found
+    assert "node3: its execd does not report" in found
+
+
+def test_an_install_that_the_admin_user_cannot_run(start_cluster):
+    site = start_cluster(nodes=1)
+    (private := site.dir / "private").mkdir(mode=0o700)
+    write(private / "loadsensors", (site.programs / "loadsensors").read_text(), 0o755)
+    site.programs = private
+    assert "the admin user sgeadmin cannot run this install" in findings(site)

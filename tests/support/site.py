@@ -1,0 +1,88 @@
+"""A cluster with loadsensors installed, driven as its administrator would."""
+
+import subprocess
+import textwrap
+
+from .cluster import Cluster
+from .nvml import FakeNvml
+from .programs import write
+from .waiting import wait_for
+
+
+class Site(Cluster):
+    def __init__(self, programs, **options):
+        super().__init__(**options)
+        self.programs = programs
+
+    def configure(self, text):
+        own = f"run_dir: {self.dir}/run\nlog: {{file: {self.dir}/loadsensors.log}}\n"
+        return write(self.common / "loadsensors.yaml", f"{textwrap.dedent(text)}\n{own}")
+
+    def log(self):
+        path = self.dir / "loadsensors.log"
+        return path.read_text() if path.exists() else ""
+
+    def loadsensors(self, *arguments, **options):
+        return self.run(self.programs / "loadsensors", *arguments, **{"timeout": 150, **options})
+
+    def setup(self, text):
+        self.configure(text)
+        return self.loadsensors("setup", "--apply").stdout
+
+    def serve(self, host="node1", *command):
+        argv = [self.programs / "loadsensors", *command, "serve"]
+        return self.popen(*argv, host=host, stdout=subprocess.DEVNULL)
+
+    def add_gpus(self, **counts):
+        """Each host's stand-in driver."""
+        nvml = FakeNvml(self.dir / "nvml")
+        drivers = {host: nvml.host(host, gpus=count) for host, count in counts.items()}
+        self.add_library_dir(nvml.directory)
+        return drivers
+
+    def wait_for_values(self, host="node1", seconds=30, **wanted):
+        """Until qmaster has these load values. None stands for a name that is absent."""
+        self._wait_for_list(self.load_values, host, seconds, wanted)
+
+    def wait_for_capacity(self, host="node1", seconds=30, **wanted):
+        self._wait_for_list(self.complex_values, host, seconds, wanted)
+
+    def runs(self, *qsub_args, script="echo ran on $(hostname)", **options):
+        """The output of a job that is expected to run."""
+        job = self.submit(script, *qsub_args, **options)
+        wait_for(lambda: self.state(job) is None, 40, f"a job with {qsub_args} to run")
+        return self.output(job).strip()
+
+    def configuration(self):
+        """All that qconf shows, but for load values."""
+        hosts = [word for host in ("global", *self.nodes) for word in ("-se", host)]
+        shown = self.qconf(
+            "-sc",
+            "-sh",
+            "-ss",
+            "-ssconf",
+            "-sq",
+            "*",
+            *hosts,
+            "-sconf",
+            ",".join(["global", *self.nodes]),
+        )
+        return [line for line in shown.splitlines() if not line.startswith("load_values")]
+
+    def count_calls(self):
+        """Has our programs reach qconf and its kin through a wrapper, and returns their log."""
+        folder, log = self.dir / "counted", self.dir / "calls"
+        folder.mkdir()
+        write(log, "", 0o666)
+        for name in ("qconf", "qhost", "qstat"):
+            body = f'#!/bin/sh\necho "{name} $1" >>{log}\nexec /usr/lib/gridengine/{name} "$@"\n'
+            write(folder / name, body, 0o755)
+        bootstrap = self.common / "bootstrap"
+        write(bootstrap, bootstrap.read_text().replace("/usr/lib/gridengine", str(folder)))
+        return lambda: log.read_text().splitlines()
+
+    def _wait_for_list(self, read, host, seconds, wanted):
+        try:
+            wait_for(lambda: {name: read(host).get(name) for name in wanted} == wanted, seconds)
+        except AssertionError:
+            raise AssertionError(f"{host} has {read(host)}, not {wanted}\n{self.log()}") from None
