@@ -6,6 +6,8 @@ from importlib import import_module
 # The launchers in agent/ ask for these by name, so that they never pay for importing click.
 PROGRAMS = {
     "_sensor": "loadsensors.sensor.main",
+    "_prolog": "loadsensors.hooks.prolog",
+    "_starter": "loadsensors.hooks.starter",
 }
 
 

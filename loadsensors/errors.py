@@ -11,6 +11,16 @@ class ConfigError(Error):
     exit_status = 2
 
 
+class Busy(Error):
+    """What was asked for is taken now, and may be free later."""
+
+    exit_status = 3
+
+
+class Refused(Error):
+    """A request that can never be met."""
+
+
 class ProbeError(Error):
     """A probe could not measure. The message becomes its reason."""
 

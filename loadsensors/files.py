@@ -39,13 +39,14 @@ def make_folder(path: Path) -> Path:
 
 
 @contextmanager
-def locked(path: Path, busy: str | None = None) -> Iterator[None]:
+def locked(path: Path, busy: str | None = None, *, shared: bool = False) -> Iterator[None]:
     """Hold a lock that ends with this process. Waits for it, unless given a `busy` message."""
     # Not readable by others, who could otherwise hold it for ever.
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     try:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
+            kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+            fcntl.flock(descriptor, kind | (fcntl.LOCK_NB if busy else 0))
         except BlockingIOError:
             raise Error(busy) from None
         yield

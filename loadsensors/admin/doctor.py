@@ -12,7 +12,7 @@ from loadsensors.admin.steps.capacities import Capacities, needs
 from loadsensors.admin.steps.complexes import Complexes
 from loadsensors.config.model import Config
 from loadsensors.errors import ConfigError
-from loadsensors.gridengine import qhost
+from loadsensors.gridengine import install, qhost
 from loadsensors.gridengine.hosts import HostIndex, same_host, short_name
 from loadsensors.gridengine.wire import GLOBAL
 from loadsensors.sampler import report
@@ -64,7 +64,7 @@ def _install(patient: Patient) -> Iterator[Finding]:
     yield from (Finding(*problem) for problem in installation.config_problems(patient.config))
     if why := installation.admin_cannot_run():
         yield Finding(
-            f"the admin user {installation.admin_user()} cannot run this install: {why}",
+            f"the admin user {install.admin_user()} cannot run this install: {why}",
             "install where every user can read it, with a Python that every user can run",
         )
 
@@ -128,6 +128,14 @@ def _reports(patient: Patient) -> Iterator[Finding]:
             yield Finding(f"failing: {reason}", "run `loadsensors probe NAME` there", (host,))
 
 
+def _gpus(patient: Patient) -> Iterator[Finding]:
+    cure = "see `loadsensors gpus` there; end the process, or repair the GPU and `gpus resume` it"
+    for probe in (probe for probe in patient.config.probes.values() if probe.kind == "gpu"):
+        for host in patient.cluster.exec_hosts:
+            if trouble := patient.reported(host, f"{probe.name}_trouble"):
+                yield Finding(trouble, cure, (host,))
+
+
 def _capacities(patient: Patient) -> Iterator[Finding]:
     for need in needs(patient.config, patient.cluster):
         name, held = need.complex.name, patient.scene.read(need.setting)
@@ -183,6 +191,7 @@ CHECKS: tuple[Callable[[Patient], Iterable[Finding]], ...] = (
     _other_steps,
     _host_names,
     _reports,
+    _gpus,
     _capacities,
     _pushers,
     _global_probes,

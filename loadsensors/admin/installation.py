@@ -31,11 +31,6 @@ def configurable(path: Path) -> Path:
     return path
 
 
-def admin_user() -> str:
-    name = install.bootstrap().get("admin_user", "none")
-    return "root" if name.lower() == "none" else name
-
-
 def config_problems(config: Config) -> Iterator[tuple[str, str]]:
     """Each problem with its cure."""
     found = standard_config()
@@ -53,7 +48,7 @@ def config_problems(config: Config) -> Iterator[tuple[str, str]]:
 
 def admin_cannot_run() -> str | None:
     """Why the admin user cannot run this install. Only root or that user can find out."""
-    user = admin_user()
+    user = install.admin_user()
     if os.geteuid() != 0 and pwd.getpwuid(os.geteuid()).pw_name != user:
         return None
     try:
@@ -69,7 +64,7 @@ def _writable_by_others(path: Path) -> Iterator[Path]:
     """Whoever can write a folder above a file can replace the file."""
     trusted = {0}
     with suppress(KeyError):
-        trusted.add(pwd.getpwnam(admin_user()).pw_uid)
+        trusted.add(pwd.getpwnam(install.admin_user()).pw_uid)
     real = path.resolve()
     for part in dict.fromkeys([real, *real.parents, *(p.resolve() for p in path.parents)]):
         found = part.stat()

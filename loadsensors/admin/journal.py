@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from loadsensors import files
 from loadsensors.admin.settings import Setting
-from loadsensors.errors import GridEngineError
 from loadsensors.gridengine import install
 
 VERSION = 1
@@ -25,10 +24,7 @@ class _File(Struct):
 
 
 def journal_path() -> Path:
-    common = install.common_dir()
-    if not common or not common.is_dir():
-        raise GridEngineError("cannot find the cell: set SGE_ROOT, or source its settings.sh")
-    return common / "loadsensors.setup.json"
+    return install.required_common_dir() / "loadsensors.setup.json"
 
 
 class Journal:

@@ -5,18 +5,19 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from loadsensors import files
 from loadsensors.errors import GridEngineError
-from loadsensors.gridengine import capacities, client, complexes, objects
+from loadsensors.gridengine import capacities, client, complexes, install, objects
 from loadsensors.gridengine.cluster import Cluster
 from loadsensors.text import excerpt
 
-Store = Literal["complex", "exechost", "conf", "queue", "adminhost", "submithost"]
+Store = Literal["complex", "exechost", "conf", "queue", "adminhost", "submithost", "file"]
 MEMBER = "yes"
 
 
 class Setting(NamedTuple):
     store: Store
-    #: The complex, host or queue.
+    #: The complex, host or queue, or a one-line file in the cell's common folder.
     target: str
     #: An entry of an exec host's complex_values, or a field of a configuration or queue.
     name: str = ""
@@ -36,6 +37,9 @@ def read(cluster: Cluster, setting: Setting) -> str | None:
     if store in ("conf", "queue"):
         found = cluster.configurations if store == "conf" else cluster.queues
         return found.get(target, {}).get(name)
+    if store == "file":
+        path = install.required_common_dir() / target
+        return path.read_text().strip() if path.exists() else None
     hosts = cluster.admin_hosts if store == "adminhost" else cluster.submit_hosts
     return MEMBER if target in hosts else None
 
@@ -51,6 +55,11 @@ def exists(cluster: Cluster, setting: Setting) -> bool:
 
 def write(cluster: Cluster, values: Values) -> None:
     """One qconf call for each store. It is read back, since qconf may exit 0 after a refusal."""
+    for setting, value in values.items():
+        if setting.store == "file" and value is None:
+            (install.required_common_dir() / setting.target).unlink(missing_ok=True)
+        elif setting.store == "file":
+            files.write_whole(install.required_common_dir() / setting.target, f"{value}\n".encode())
     for store, (arguments, part) in _WRITERS.items():
         own = {setting: value for setting, value in values.items() if setting.store == store}
         if not own:

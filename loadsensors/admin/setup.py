@@ -9,14 +9,25 @@ from loadsensors.admin.journal import journal_path
 from loadsensors.admin.step import Change, Scene, Step
 from loadsensors.admin.steps.capacities import Capacities
 from loadsensors.admin.steps.complexes import Complexes
+from loadsensors.admin.steps.hooks import Hooks
 from loadsensors.admin.steps.rights import Rights
 from loadsensors.admin.steps.sensor import Sensor
+from loadsensors.admin.steps.starter import Starter, StarterNotes
 from loadsensors.admin.steps.tags import Tags
 from loadsensors.admin.waiting import Progress
 from loadsensors.config.model import Config
 from loadsensors.errors import ConfigError, Error
 
-STEPS: tuple[type[Step], ...] = (Complexes, Tags, Rights, Sensor, Capacities)
+STEPS: tuple[type[Step], ...] = (
+    Complexes,
+    Tags,
+    Rights,
+    Sensor,
+    Hooks,
+    StarterNotes,
+    Starter,
+    Capacities,
+)
 
 
 @dataclass(frozen=True)
@@ -84,4 +95,6 @@ def _line(kind: str, where: str, name: str, value: str) -> str:
         return f"{kind} {value}"
     if kind == "exechost":
         return f"exechost {where}: complex_values {name}={value}"
+    if kind == "file":
+        return f"file {where}: {value}"
     return f"{kind} {where}: {name} {value}" if name else f"{kind} {where}"

@@ -10,7 +10,18 @@ from loadsensors import __version__
 from loadsensors.errors import Error, describe
 from loadsensors.text import printable
 
-COMMANDS = ("report", "probe", "kinds", "check", "complexes", "setup", "doctor", "serve", "top")
+COMMANDS = (
+    "report",
+    "probe",
+    "kinds",
+    "check",
+    "complexes",
+    "setup",
+    "doctor",
+    "serve",
+    "top",
+    "gpus",
+)
 
 
 class _Commands(click.Group):

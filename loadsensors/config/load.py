@@ -35,8 +35,10 @@ def standard_config() -> Path | None:
 
 def load(path: Path | None = None) -> Config:
     path = path or locate()
-    if path:
-        return _config(document.parse(_read(path), str(path)), path.absolute())
+    return _config(document.parse(_read(path), str(path)), path.absolute()) if path else built_in()
+
+
+def built_in() -> Config:
     probes = {
         "gpu": {"kind": "gpu"},
         "facts": {"kind": "facts"},

@@ -13,6 +13,8 @@ from loadsensors.readings import Complex
 from loadsensors.sampler.report import HEALTH_COMPLEXES, PUSH_COMPLEX, pusher_complex
 from loadsensors.sockets import parse_address
 
+RUN_DIR, STATE_DIR = Path("/run/loadsensors"), Path("/var/lib/loadsensors")
+
 
 @dataclass(kw_only=True)
 class Log:
@@ -42,9 +44,13 @@ class Config:
         default_factory=dict
     )
     service: Annotated[Service, Doc("For `loadsensors serve`.")] = field(default_factory=Service)
-    run_dir: Annotated[Path, Doc("Sockets and locks, in a subfolder named after the host.")] = Path(
-        "/run/loadsensors"
+    run_dir: Annotated[Path, Doc("Sockets and locks, in a subfolder named after the host.")] = (
+        RUN_DIR
     )
+    state_dir: Annotated[
+        Path | None,
+        Doc("What outlasts a reboot. Default: /var/lib/loadsensors, or a `run_dir` that is set."),
+    ] = None
     log: Annotated[Log, Doc("What to log, and where.")] = field(default_factory=Log)
 
     @property
@@ -53,7 +59,11 @@ class Config:
 
     @property
     def site(self) -> Site:
-        return Site(this_host(), self.run_dir)
+        state_dir = self.state_dir or (STATE_DIR if self.run_dir == RUN_DIR else None)
+        return Site(this_host(), self.run_dir, state_dir)
+
+    def gpu_assigners(self) -> list[Probe]:
+        return [p for p in self.probes.values() if p.kind == "gpu" and getattr(p, "assign", False)]
 
     def complexes(self) -> list[Complex]:
         """Every complex that the cluster needs for this config."""

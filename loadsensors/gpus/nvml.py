@@ -1,21 +1,22 @@
 """The one module that calls NVML. No error here turns into "idle"."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
-import psutil
 import pynvml
 from msgspec.structs import replace
 
 from loadsensors.errors import ProbeError
 from loadsensors.gpus.devices import Device, GpuProcess
+from loadsensors.gpus.processes import identify
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 #: Names, modes and error counters are slow to ask for, and seldom change.
 INSPECT_EVERY = 2.0
+MOST_EVENTS = 1000
 
 _NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
 _NO_SUCH_FEATURE = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
@@ -26,36 +27,81 @@ class Driver:
     def __init__(self) -> None:
         self._is_open = False
         self._inspect_at = 0.0
-        self._known: list[tuple[Any, Device]] = []
-        self._owners: dict[int, tuple[str | None, str | None]] = {}
+        self._known: dict[str, tuple[Any, Device]] = {}
+        self._processes: dict[int, GpuProcess] = {}
+        self._events: Any = None
+        self._listening: set[str] = set()
 
     def survey(self) -> list[Device]:
-        """Every GPU as it is now. None on a host without NVIDIA hardware."""
+        """Every GPU and MIG instance as it is now. Empty on a host without NVIDIA hardware."""
         try:
             if monotonic() >= self._inspect_at:
-                self._known = self._inspect_all()
+                self._known = {device.index: (h, device) for h, device in self._inspect_all()}
                 self._inspect_at = monotonic() + INSPECT_EVERY
         except pynvml.NVMLError as error:
             raise ProbeError(f"NVML: {error}") from None
-        devices = [self._with_use(handle, device) for handle, device in self._known]
+        devices = [self._with_use(handle, device) for handle, device in self._known.values()]
         seen = {process.pid for device in devices for process in device.processes}
-        self._owners = {pid: owner for pid, owner in self._owners.items() if pid in seen}
+        self._processes = {pid: each for pid, each in self._processes.items() if pid in seen}
         return devices
 
-    def _inspect_all(self) -> list[tuple[Any, Device]]:
+    def xids(self) -> list[tuple[str, int]]:
+        """The UUID and number of each XID error since the last call. The first starts listening."""
+        whole = {d.uuid: h for h, d in self._known.values() if h and d.uuid and not d.profile}
+        found = []
+        with suppress(pynvml.NVMLError):  # Timeout, when there are no more.
+            self._events = self._events or pynvml.nvmlEventSetCreate()
+            for uuid in whole.keys() - self._listening:
+                with suppress(pynvml.NVMLError):  # Some GPUs have no events.
+                    kind = pynvml.nvmlEventTypeXidCriticalError
+                    self._listening.add(uuid)
+                    pynvml.nvmlDeviceRegisterEvents(whole[uuid], kind, self._events)
+            for _ in range(MOST_EVENTS):
+                event = pynvml.nvmlEventSetWait_v2(self._events, 0)
+                # By its handle, since a GPU that has just fallen off the bus answers nothing.
+                at = bytes(event.device)
+                found += [(uuid, event.eventData) for uuid, h in whole.items() if bytes(h) == at]
+        return found
+
+    def distance(self, one: str, other: str) -> int:
+        """0 over NVLink, else the level at which their PCIe paths meet, up to across sockets."""
+        handles = self._known[one][0], self._known[other][0]
+        with suppress(pynvml.NVMLError):
+            link = pynvml.nvmlDeviceGetP2PStatus(*handles, pynvml.NVML_P2P_CAPS_INDEX_NVLINK)
+            if link == pynvml.NVML_P2P_STATUS_OK:
+                return 0
+        with suppress(pynvml.NVMLError):
+            return 1 + int(pynvml.nvmlDeviceGetTopologyCommonAncestor(*handles))
+        return 1 + int(pynvml.NVML_TOPOLOGY_SYSTEM)
+
+    def close(self) -> None:
+        if self._events:
+            with suppress(pynvml.NVMLError):
+                pynvml.nvmlEventSetFree(self._events)
+        if self._is_open:
+            with suppress(pynvml.NVMLError):
+                pynvml.nvmlShutdown()
+        self._is_open, self._inspect_at, self._events = False, 0.0, None
+        self._known, self._listening = {}, set()
+
+    def _inspect_all(self) -> Iterator[tuple[Any, Device]]:
         if not self._is_open:
             try:
                 pynvml.nvmlInit()
             except pynvml.NVMLError as error:
                 if error.value in _NO_DRIVER and not _has_nvidia_hardware():
-                    return []
+                    return
                 raise
             self._is_open = True
-        return [self._inspect(index) for index in range(pynvml.nvmlDeviceGetCount())]
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            handle, device = self._inspect(index)
+            yield handle, device
+            if handle and device.split:
+                yield from _instances(handle, device)
 
     def _inspect(self, index: int) -> tuple[Any, Device]:
         # A GPU that falls off the bus keeps the identity that we knew it by.
-        known = next((d for _, d in self._known if d.index == str(index)), Device(str(index)))
+        _, known = self._known.get(str(index), (None, Device(str(index))))
         device = replace(known, fault=None, doubt=None)
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
@@ -91,17 +137,22 @@ class Driver:
                 found |= {each.pid: each.usedGpuMemory for each in _processes(kind, handle)}
             except pynvml.NVMLError as error:
                 _failed(device, "cannot list its processes", error)
-        device.processes = tuple(GpuProcess(pid, *self._owner(pid), found[pid]) for pid in found)
+        for pid in found.keys() - self._processes.keys():
+            self._processes[pid] = identify(pid)
+        device.processes = tuple(replace(self._processes[pid], memory=found[pid]) for pid in found)
         return device
 
-    def _owner(self, pid: int) -> tuple[str | None, str | None]:
-        if pid not in self._owners:
-            try:
-                process = psutil.Process(pid)
-                self._owners[pid] = process.name(), process.username()
-            except (psutil.Error, ValueError):
-                self._owners[pid] = None, None
-        return self._owners[pid]
+
+def _instances(parent_handle: Any, parent: Device) -> Iterator[tuple[Any, Device]]:
+    """One that cannot be read is not offered. Its GPU's faults are its own too."""
+    with suppress(pynvml.NVMLError):
+        for slot in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(parent_handle)):
+            with suppress(pynvml.NVMLError, UnicodeDecodeError):  # An empty slot is NotFound.
+                handle = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(parent_handle, slot)
+                instance = Device(f"{parent.index}:{slot}", pynvml.nvmlDeviceGetUUID(handle))
+                instance.profile = pynvml.nvmlDeviceGetName(handle).rpartition(" ")[2]
+                instance.parent, instance.fault = parent.uuid, parent.fault
+                yield handle, instance
 
 
 def _optional(call: Callable[..., Any], *arguments: Any, absent: Any = _UNANSWERED) -> Any:

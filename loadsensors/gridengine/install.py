@@ -22,6 +22,13 @@ def common_dir() -> Path | None:
     return top / (os.environ.get("SGE_CELL") or "default") / "common" if top else None
 
 
+def required_common_dir() -> Path:
+    common = common_dir()
+    if not common or not common.is_dir():
+        raise GridEngineError("cannot find the cell: set SGE_ROOT, or source its settings.sh")
+    return common
+
+
 def bootstrap() -> dict[str, str]:
     """The cell's `bootstrap` file, or nothing where there is no cell."""
     common = common_dir()
@@ -30,6 +37,11 @@ def bootstrap() -> dict[str, str]:
     except OSError:
         return {}
     return {words[0]: words[1] for line in lines if len(words := line.split()) > 1}
+
+
+def admin_user() -> str:
+    name = bootstrap().get("admin_user", "none")
+    return "root" if name.lower() == "none" else name
 
 
 @cache

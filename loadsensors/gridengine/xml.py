@@ -15,5 +15,5 @@ def parse(text: str, root: str) -> ElementTree.Element:
     except ElementTree.ParseError as error:
         raise unexpected(f"XML ({error})", text) from None
     if element.tag != root:
-        raise unexpected(f"<{root}>", f"<{element.tag}>")
+        raise unexpected(f"<{root}>", f"<{element.tag}> {element.findtext('*/AN_text', '')}")
     return element

@@ -30,11 +30,17 @@ class Site:
 
     host: str
     run_dir: Path
+    state_dir: Path | None = None
 
     @property
     def host_dir(self) -> Path:
         """This host's own folder, so that hosts may share `run_dir`."""
-        return self.run_dir / self.host.partition(".")[0].lower()
+        return self.run_dir / self.host.partition(".")[0]
+
+    @property
+    def host_state_dir(self) -> Path:
+        """For what must outlast a reboot."""
+        return (self.state_dir or self.run_dir) / self.host_dir.name
 
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(field,))

@@ -1,15 +1,19 @@
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Annotated
 
-from loadsensors.gpus.devices import Device, Rules, State, Verdict, judge
-from loadsensors.gpus.nvml import Driver
-from loadsensors.gridengine.wire import requestable
-from loadsensors.options import Doc, Size
+from loadsensors import files
+from loadsensors.gpus.devices import Rules, State, Verdict
+from loadsensors.gpus.host import Detached, HostGpus
+from loadsensors.gridengine.wire import requestable, spell_reason
+from loadsensors.options import Count, Doc, OptionError, Size
 from loadsensors.probes.base import Probe
 from loadsensors.readings import (
     DOUBLE,
     MEMORY,
+    STRING,
     Complex,
     Fault,
     Per,
@@ -24,6 +28,12 @@ from loadsensors.units import GIB
 class Gpu(Probe, kind="gpu", interval="250ms"):
     """Free NVIDIA GPUs: NAME, NAME_free, NAME_total, NAME_model, NAME_mem and NAME_cc."""
 
+    assign: Annotated[bool, Doc("Have `setup` install hooks that give each job its own GPUs.")] = (
+        True
+    )
+    mig: Annotated[
+        tuple[str, ...], Doc("MIG profiles to offer, such as 1g.10gb, each as NAME_profile.")
+    ] = ()
     per: Annotated[Per, Doc("Whether a request counts for each slot or once.")] = "slot"
     busy_memory: Annotated[
         Size, Doc("A GPU with more than this in use is busy, even if it shows no process.")
@@ -31,52 +41,91 @@ class Gpu(Probe, kind="gpu", interval="250ms"):
     ignore_processes: Annotated[
         tuple[str, ...], Doc("Names of processes that do not make a GPU busy.")
     ] = ("Xorg", "X", "Xwayland", "nvidia-cuda-mps-server", "nvidia-cuda-mps-control")
+    ignore_xids: Annotated[
+        tuple[Count, ...], Doc("XID errors that are an application's fault, not the GPU's.")
+    ] = (13, 31, 43, 45, 68)
 
-    _devices: list[Device] | None = None
+    _verdicts: list[Verdict] | None = None
     _readings: Sequence[Reading | Fault] = ()
 
     @cached_property
-    def _driver(self) -> Driver:
-        return Driver()
+    def gpus(self) -> HostGpus:
+        rules = Rules(self.busy_memory, self.ignore_processes, self.ignore_xids)
+        return HostGpus(self.site.host_dir, self.site.host_state_dir, rules)
+
+    @property
+    def consumables(self) -> dict[str, str | None]:
+        """Each with its MIG profile."""
+        return {self.name: None} | {self._profile_name(profile): profile for profile in self.mig}
+
+    def check(self) -> None:
+        if self.scope != "host":
+            raise OptionError("scope", "GPUs belong to a host")
+        for profile in self.mig:
+            if not re.fullmatch(r"(\d+c\.)?\d+g\.\d+gb[a-z.+-]*", profile):
+                raise OptionError("mig", f'expected profiles such as 1g.10gb, not "{profile}"')
 
     def complexes(self) -> list[Complex]:
         return [
-            *counted_complexes(self.name, self.per),
+            *(each for name in self.consumables for each in counted_complexes(name, self.per)),
             Complex(f"{self.name}_model", ValueType.RESTRING),
             Complex(f"{self.name}_mem", MEMORY),
             Complex(f"{self.name}_cc", DOUBLE),
+            Complex(f"{self.name}_trouble", STRING, requestable="NO"),
         ]
 
     def sample(self) -> Sequence[Reading | Fault]:
-        devices = self._driver.survey()
-        if devices != self._devices:
-            self._devices, self._readings = devices, list(self._read(self._judge(devices)))
+        try:
+            verdicts = self.gpus.survey(listen=True)
+        except Detached as detached:
+            self._verdicts = None
+            return [Fault(str(detached))]
+        if verdicts != self._verdicts:
+            self._verdicts = verdicts
+            self._readings = [
+                *self._counts(verdicts),
+                *self._facts(verdicts),
+                *self._health(verdicts),
+            ]
+        if verdicts and self.assign and not (marker := self.gpus.folder / "present").exists():
+            with suppress(PermissionError):  # It tells the hooks that they have work here.
+                files.write_whole(files.make_folder(marker.parent) / marker.name, b"")
         return self._readings
 
-    def _judge(self, devices: list[Device]) -> list[Verdict]:
-        rules = Rules(self.busy_memory, self.ignore_processes)
-        return [judge(device, rules) for device in devices]
+    def explain(self) -> Iterator[str]:
+        if self._verdicts == []:
+            yield "this host has no NVIDIA GPU"
+        for verdict in self._verdicts or ():
+            yield f"GPU {verdict.device.index} ({verdict.device.uuid or 'no UUID'}) {verdict}"
 
-    def _read(self, verdicts: list[Verdict]) -> Iterator[Reading | Fault]:
-        whole = [verdict for verdict in verdicts if not verdict.device.split]
-        free = sum(verdict.state is State.FREE for verdict in whole)
-        yield from counted_readings(self.name, free=free, capacity=free, total=len(whole))
-        if whole and all(verdict.state in (State.SICK, State.UNKNOWN) for verdict in whole):
-            yield Fault(f"no GPU is usable: {whole[0].reason}")
+    def _profile_name(self, profile: str) -> str:
+        return f"{self.name}_{profile.replace('+', '_')}"
 
-        # Of mixed GPUs report the least, since a job may get any of them.
-        devices = [verdict.device for verdict in whole]
+    def _counts(self, verdicts: list[Verdict]) -> Iterator[Reading]:
+        for name, profile in self.consumables.items():
+            states = [
+                v.state for v in verdicts if v.device.profile == profile and not v.device.split
+            ]
+            free = states.count(State.FREE)
+            capacity = free + states.count(State.ASSIGNED)
+            yield from counted_readings(name, free=free, capacity=capacity, total=len(states))
+
+    def _facts(self, verdicts: list[Verdict]) -> Iterator[Reading]:
+        """Of mixed GPUs the least, since a job may get any of them."""
+        devices = [verdict.device for verdict in verdicts if not verdict.device.profile]
         if models := {device.model for device in devices if device.model}:
             names = sorted(filter(None, map(requestable, models)))
             yield Reading(f"{self.name}_model", "+".join(names) or "unknown")
-        if sizes := [device.memory for device in devices if device.memory]:
+        if sizes := [device.memory for device in devices if device.memory and not device.split]:
             yield Reading(f"{self.name}_mem", min(sizes))
         if capabilities := [device.capability for device in devices if device.capability]:
             yield Reading(f"{self.name}_cc", "{}.{}".format(*min(capabilities)))
 
-    def explain(self) -> Iterator[str]:
-        if self._devices == []:
-            yield "this host has no NVIDIA GPU"
-        for verdict in self._judge(self._devices or []):
-            device, why = verdict.device, f": {verdict.reason}" if verdict.reason else ""
-            yield f"GPU {device.index} ({device.uuid or 'no UUID'}) is {verdict.state.value}{why}"
+    def _health(self, verdicts: list[Verdict]) -> Iterator[Reading | Fault]:
+        troubles = [f"GPU {v.device.index} {v}" for v in verdicts if v.trouble]
+        if unlisted := {v.device.profile or "" for v in verdicts} - {"", *self.mig}:
+            troubles.append(f"not listed under `mig`: {' '.join(sorted(unlisted))}")
+        if troubles:
+            yield Reading(f"{self.name}_trouble", spell_reason(" | ".join(troubles)))
+        if verdicts and all(verdict.state in (State.SICK, State.UNKNOWN) for verdict in verdicts):
+            yield Fault(f"no GPU is usable: {verdicts[0].reason}")

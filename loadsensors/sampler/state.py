@@ -77,7 +77,16 @@ NO_SERVICE = Push(problem="no service")
 class Request(Struct):
     """A client's one message to the service."""
 
-    want: Literal["readings", "snapshot"]
+    want: Literal["readings", "snapshot", "gpus"]
+    #: For "gpus": the caller's folder under `active_jobs`.
+    folder: str = ""
+
+
+class Grant(Struct):
+    """The answer to "gpus"."""
+
+    variables: dict[str, str] = {}
+    refusal: str | None = None
 
 
 class Update(Struct, kw_only=True, omit_defaults=True):

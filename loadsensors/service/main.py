@@ -2,17 +2,20 @@
 
 import signal
 import socket
+from collections.abc import Callable
 from pathlib import Path
 
 from loadsensors import __version__, files, logs, sockets
 from loadsensors.config.load import load
 from loadsensors.config.watch import ConfigWatch
+from loadsensors.errors import describe
 from loadsensors.probes.base import Site
 from loadsensors.sampler import processes, relay
 from loadsensors.sampler.board import Board
 from loadsensors.sampler.loop import Loop
 from loadsensors.sampler.sampler import Sampler
-from loadsensors.sampler.state import Update
+from loadsensors.sampler.state import Grant, Update
+from loadsensors.service.grants import grant_in_child
 from loadsensors.service.metrics import Metrics
 from loadsensors.service.publisher import Publisher
 from loadsensors.service.pusher import Pusher
@@ -39,7 +42,7 @@ class Service:
         self._site = site
         self._systemd = Notifier()
         self._loop = loop = Loop()
-        self._publisher = Publisher(loop, listener, self._snapshot)
+        self._publisher = Publisher(loop, listener, self._snapshot, self._grant)
         self._board = Board(loop, self._changed, self._publisher.publish)
         self._sampler = Sampler(loop, self._board)
         self._pusher = Pusher(loop, self._board)
@@ -86,6 +89,13 @@ class Service:
     def _snapshot(self) -> Update:
         states = list(self._board.states.values())
         return Update(whole=True, states=states, push=self._board.push, faults=self._watch.faults)
+
+    def _grant(self, peer: sockets.Peer, folder: str, reply: Callable[[Grant], None]) -> None:
+        assert self._watch.config
+        try:
+            grant_in_child(self._loop, self._watch.config, peer, folder, reply)
+        except OSError as error:
+            reply(Grant(refusal=describe(error)))
 
     def _feed_watchdog(self) -> None:
         self._systemd.alive()

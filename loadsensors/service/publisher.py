@@ -3,13 +3,14 @@
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from loadsensors import sockets
 from loadsensors.sampler.channel import Channel
 from loadsensors.sampler.loop import Loop
-from loadsensors.sampler.state import Request, Update
+from loadsensors.sampler.state import Grant, Request, Update
 
-MOST_CLIENTS_OF_A_USER = 64
+MOST_CLIENTS_OF_A_USER = 128
 MOST_REQUEST_BYTES = 4096
 HEARTBEAT = 1.0
 
@@ -18,13 +19,20 @@ HEARTBEAT = 1.0
 class _Client:
     channel: Channel[Request]
     peer: sockets.Peer
+    has_asked: bool = False
     subscribed: bool = False
     has_whole: bool = False
 
 
 class Publisher:
-    def __init__(self, loop: Loop, listener: socket.socket, snapshot: Callable[[], Update]) -> None:
-        self._loop, self._listener, self._snapshot = loop, listener, snapshot
+    def __init__(
+        self,
+        loop: Loop,
+        listener: socket.socket,
+        snapshot: Callable[[], Update],
+        grant: Callable[[sockets.Peer, str, Callable[[Grant], None]], None],
+    ) -> None:
+        self._loop, self._listener, self._snapshot, self._grant = loop, listener, snapshot, grant
         self._clients: list[_Client] = []
         self._released = False
         self._heartbeat = loop.timer(self._beat)
@@ -73,14 +81,23 @@ class Publisher:
             return
         if not requests:
             return
-        if client.subscribed:
-            self._drop(client)  # One request for each connection.
-        elif requests[0].want == "snapshot":
-            self._send(client, self._snapshot())
+        if client.has_asked:
             self._drop(client)
+            return
+        client.has_asked = True
+        if requests[0].want == "snapshot":
+            self._answer(client, self._snapshot())
+        elif requests[0].want == "gpus":
+            # Until it is answered it counts against its user, even if it hangs up.
+            self._loop.remove_reader(client.channel.socket.fileno())
+            self._grant(client.peer, requests[0].folder, partial(self._answer, client))
         else:
             client.subscribed, client.has_whole = True, self._released
             self._send(client, self._snapshot() if self._released else Update())
+
+    def _answer(self, client: _Client, message: object) -> None:
+        self._send(client, message)
+        self._drop(client)
 
     def _send(self, client: _Client, message: object) -> None:
         try:

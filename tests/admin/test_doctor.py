@@ -27,7 +27,7 @@ def test_a_cell_that_is_not_set_up(start_cluster):
 
 
 def test_a_cell_that_has_gone_wrong(start_cluster):
-    site = start_cluster(nodes=3)
+    site = start_cluster()
     site.setup("""
         probes:
           seats: {kind: static, value: 1, consumable: true, capacity: 4}
@@ -39,7 +39,7 @@ def test_a_cell_that_has_gone_wrong(start_cluster):
     site.qconf("-mattr", "exechost", "complex_values", "seats=9", "node2")
     site.make_plain_exec_host("node2")
     site.serve("node2")
-    site.stop_execd("node3")
+    site.add_absent_hosts(1)
     wait_for(lambda: "admin host" in site.load_values("node2").get("loadsensors_push", ""))
     site.wait_for_values(loadsensors_failing="1")
     (site.common / "loadsensors.yaml").chmod(0o664)
@@ -51,7 +51,7 @@ def test_a_cell_that_has_gone_wrong(start_cluster):
     assert "node2: cannot push" in found
     assert "master: nothing has pushed pool" in found
     assert "each reports the global probe shared" in found
-    assert "node3: its execd does not report" in found
+    assert "absent1: its execd does not report" in found
 
 
 def test_an_install_that_the_admin_user_cannot_run(start_cluster):

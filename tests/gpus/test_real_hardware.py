@@ -1,5 +1,7 @@
+import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -22,6 +24,22 @@ def test_the_report_agrees_with_nvidia_smi(config):
     assert int(values["gpu_total"]) == len(nvidia_smi("uuid"))
     assert int(values["gpu_mem"]) // 2**20 == min(map(int, nvidia_smi("memory.total")))
     assert float(values["gpu_cc"]) == min(map(float, nvidia_smi("compute_cap")))
+
+
+def test_cuda_sees_only_the_gpu_whose_uuid_it_is_given(config):
+    uuid = nvidia_smi("uuid")[-1]
+    program = """if True:
+        import ctypes
+        cuda, count, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_void_p()
+        cuda.cuInit(0), cuda.cuDeviceGetCount(ctypes.byref(count))
+        cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+        print(count.value, flush=True), input()
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    env = {**os.environ, "CUDA_VISIBLE_DEVICES": uuid}
+    with subprocess.Popen([sys.executable, "-c", program], env=env, **pipes) as job:
+        assert job.stdout.readline() == b"1\n"
+        assert f"({uuid}) is busy" in loadsensors("probe", "gpu", "timeout=30s").stdout
 
 
 def test_every_gpu_is_explained_by_its_uuid():

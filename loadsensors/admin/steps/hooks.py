@@ -1,0 +1,69 @@
+from collections.abc import Callable, Iterator
+from pathlib import PurePath
+
+from loadsensors.admin.installation import configurable, launcher
+from loadsensors.admin.journal import Record
+from loadsensors.admin.settings import Setting
+from loadsensors.admin.step import Step
+from loadsensors.config.model import Config
+from loadsensors.gridengine import objects
+from loadsensors.gridengine.objects import is_none
+from loadsensors.gridengine.wire import GLOBAL
+
+
+class Hooks(Step):
+    """The prolog and epilog, each in front of the site's own."""
+
+    key = "hooks"
+    title = "Prolog and epilog"
+
+    def wanted(self, config: Config) -> dict[Setting, str]:
+        if not config.gpu_assigners():
+            return {}
+        path = configurable(config.path) if config.path else "-"
+        arguments = [str(path), str(configurable(config.run_dir)), "$host", "$job_owner"]
+        wanted: dict[Setting, str] = {}
+        for hook in ("prolog", "epilog"):
+            ours = " ".join([f"root@{launcher(f'loadsensors-{hook}')}", *arguments])
+            wanted |= self._wrap_everywhere(hook, ours)
+        return wanted
+
+    def notes(self, config: Config) -> Iterator[str]:
+        if self.plan(config):
+            folder = launcher("loadsensors").parent
+            yield f"Every exec host needs {folder}: a missing prolog puts its queue in error."
+
+    def without_ours(self, record: Record, current: str | None) -> str | None:
+        if current is None:
+            return None
+        return _each(current, _unwrap) if record.setting.store == "queue" else _unwrap(current)
+
+    def _wrap_everywhere(self, hook: str, ours: str) -> dict[Setting, str]:
+        """A host's hook replaces the global one, and a queue's replaces both."""
+
+        def wrap(own: str) -> str:
+            return ours if is_none(theirs := _unwrap(own)) else f"{ours} -- {theirs}"
+
+        wanted = {
+            Setting("conf", host, hook): wrap(fields.get(hook, "none"))
+            for host, fields in self.cluster.configurations.items()
+            if host == GLOBAL or hook in fields
+        }
+        for queue, fields in self.cluster.queues.items():
+            if not all(map(is_none, objects.parse_overrides(fields[hook]).values())):
+                wrapped = _each(fields[hook], lambda own: own if is_none(own) else wrap(own))
+                wanted[Setting("queue", queue, hook)] = wrapped
+        return wanted
+
+
+def _is_ours(command: str) -> bool:
+    return PurePath(command.partition(" ")[0]).name in ("loadsensors-prolog", "loadsensors-epilog")
+
+
+def _unwrap(command: str) -> str:
+    return (command.partition(" -- ")[2] or "none") if _is_ours(command) else command
+
+
+def _each(value: str, change: Callable[[str], str]) -> str:
+    overrides = objects.parse_overrides(value).items()
+    return objects.format_overrides({where: change(own) for where, own in overrides})

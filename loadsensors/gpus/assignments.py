@@ -1,0 +1,99 @@
+"""Which job has which GPUs: one file for each job, which counts only while the job lives.
+
+So no lock can go stale. The epilog's removal of the file only saves looking for survivors.
+"""
+
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from msgspec import Struct
+
+from loadsensors import files
+from loadsensors.gpus.devices import GpuProcess, Holder
+from loadsensors.gpus.processes import identify
+from loadsensors.gridengine import spool
+from loadsensors.gridengine.spool import ActiveJob
+
+VERSION = 1
+
+
+class Assignment(Struct):
+    version: int
+    job: str
+    owner: str
+    folder: str
+    boot: str
+    group: int
+    #: Its id and start time. None on a slave host, where shepherds come and go with the tasks.
+    shepherd: tuple[int, int | None] | None
+    uuids: list[str]
+    variables: dict[str, str]
+
+    def is_running(self) -> bool:
+        if self.boot != _boot():
+            return False
+        if self.shepherd:
+            return spool.start_time(self.shepherd[0]) == self.shepherd[1]
+        with suppress(FileNotFoundError):  # Any other error leaves it unknown, and is raised.
+            return bool(os.stat(self.folder))
+        return False
+
+
+@cache
+def _boot() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+class Assignments:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._survivors: dict[Path, tuple[GpuProcess, ...]] = {}
+
+    def holders(self) -> dict[str, Holder]:
+        """By UUID. Records of jobs that have left nothing behind are removed."""
+        holders: dict[str, Holder] = {}
+        records = self._records()
+        for path, record in records.items():
+            running = record.is_running()
+            survivors = () if running else self._survivors_of(path, record)
+            if running or survivors:
+                holders |= dict.fromkeys(record.uuids, Holder(record.job, record.owner, survivors))
+            else:
+                with suppress(PermissionError):
+                    path.unlink(missing_ok=True)
+        self._survivors = {path: left for path, left in self._survivors.items() if path in records}
+        return holders
+
+    def of_slave(self, job: ActiveJob) -> Assignment | None:
+        """What an earlier task of this parallel job was given here."""
+        own = (r for r in self._records().values() if r.job == job.key and not r.shepherd)
+        return next((record for record in own if record.is_running()), None)
+
+    def add(self, job: ActiveJob, uuids: list[str], variables: dict[str, str]) -> None:
+        shepherd = None if job.is_parallel_task else (job.shepherd, spool.start_time(job.shepherd))
+        folder = str(job.job_folder)
+        record = Assignment(
+            VERSION, job.key, job.owner, folder, _boot(), job.group, shepherd, uuids, variables
+        )
+        files.write_record(self._folder / f"{job.key}-{job.shepherd}.json", record)
+
+    def _records(self) -> dict[Path, Assignment]:
+        try:
+            names = [name for name in os.listdir(self._folder) if name.endswith(".json")]
+        except FileNotFoundError:
+            return {}
+        paths = (self._folder / name for name in names)
+        return {p: record for p in paths if (record := files.read_record(p, Assignment, VERSION))}
+
+    def _survivors_of(self, path: Path, record: Assignment) -> tuple[GpuProcess, ...]:
+        known = self._survivors.get(path, ())
+        alive = tuple(each for each in known if record.group in spool.groups_of(each.pid))
+        folder = Path(record.folder)
+        if not alive and record.boot == _boot():
+            pids = spool.processes_in_group(record.group)
+            if pids and record.group not in spool.groups_in_use(folder.parent, but=folder):
+                alive = tuple(map(identify, pids[:5]))
+        self._survivors[path] = alive
+        return alive

@@ -1,0 +1,132 @@
+"""This host's GPUs: what the driver, the health file and the jobs' records say together."""
+
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from loadsensors import files, logs
+from loadsensors.errors import Busy, Error
+from loadsensors.gpus import picking
+from loadsensors.gpus.assignments import Assignments
+from loadsensors.gpus.devices import Device, Rules, State, Verdict, judge
+from loadsensors.gpus.health import Health
+from loadsensors.gpus.nvml import Driver
+from loadsensors.gridengine.spool import ActiveJob
+
+DETACH_WAIT = 20.0
+
+#: For each complex: a MIG profile, or None for whole GPUs, and how many.
+Demands = Mapping[str, tuple[str | None, int]]
+
+
+class Detached(Error):
+    def __init__(self) -> None:
+        super().__init__("detached from the driver; undo with: loadsensors gpus attach")
+
+
+class HostGpus:
+    def __init__(self, run_folder: Path, state_folder: Path, rules: Rules) -> None:
+        self.folder = run_folder / "gpus"
+        self.health = Health(state_folder)
+        self._rules = rules
+        self._driver = Driver()
+        self._assignments = Assignments(self.folder)
+        self._detached = self.folder / "detached"
+        self._attachment: ExitStack | None = None
+        self._unsaved_faults: list[tuple[str, int]] = []
+
+    def survey(self, *, listen: bool = False) -> list[Verdict]:
+        """With `listen`, XID errors since the last survey take their GPUs out of service."""
+        self._attach()
+        devices = self._driver.survey()
+        if not devices:
+            return []
+        if listen:
+            self._note_xids()
+        # After the devices, so that a job that starts in between is no outside use.
+        holders, marks = self._assignments.holders(), self.health.marks()
+        return [
+            judge(
+                device,
+                self._rules,
+                holders.get(device.uuid or ""),
+                marks.get(device.uuid or "") or marks.get(device.parent or ""),
+            )
+            for device in devices
+        ]
+
+    def claim(self, job: ActiveJob, demands: Demands) -> dict[str, str]:
+        """The job's variables. All or nothing: raises Busy if too few are free."""
+        with files.locked(files.make_folder(self.folder) / "claim.lock"):
+            if job.is_parallel_task and (earlier := self._assignments.of_slave(job)):
+                return earlier.variables
+            verdicts = self.survey()
+            given = {name: self._pick(verdicts, name, *demand) for name, demand in demands.items()}
+            # UUIDs, because CUDA numbers the GPUs in another order than NVML.
+            uuids = [device.uuid or "" for devices in given.values() for device in devices]
+            variables = {"CUDA_VISIBLE_DEVICES": ",".join(uuids)} | {
+                variable(name): " ".join(device.index for device in devices)
+                for name, devices in given.items()
+            }
+            self._assignments.add(job, uuids, variables)
+            return variables
+
+    def detach(self) -> None:
+        """Returns once none of our processes has the driver open."""
+        files.write_whole(files.make_folder(self.folder) / self._detached.name, b"")
+        deadline = time.monotonic() + DETACH_WAIT
+        while True:
+            try:
+                with files.locked(
+                    self.folder / "driver.lock", busy="a probe still has the driver open"
+                ):
+                    return
+            except Error:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.05)
+
+    def attach(self) -> None:
+        self._detached.unlink(missing_ok=True)
+
+    def _attach(self) -> None:
+        if not self._attachment:
+            self._attachment = ExitStack()
+            with suppress(OSError):  # A user who only looks cannot take it.
+                lock = files.make_folder(self.folder) / "driver.lock"
+                self._attachment.enter_context(files.locked(lock, shared=True))
+        if self._detached.exists():
+            self._driver.close()
+            self._attachment.close()
+            self._attachment = None
+            raise Detached
+
+    def _note_xids(self) -> None:
+        ignored = self._rules.ignored_xids
+        self._unsaved_faults += [each for each in self._driver.xids() if each[1] not in ignored]
+        while self._unsaved_faults:
+            uuid, xid = self._unsaved_faults[0]
+            self.health.mark(uuid, f"XID {xid}", drained=False)
+            logs.error("GPU taken out of service", gpu=uuid, xid=xid)
+            del self._unsaved_faults[0]
+
+    def _pick(
+        self, verdicts: list[Verdict], name: str, profile: str | None, count: int
+    ) -> list[Device]:
+        if not count:
+            return []
+        alike = [v for v in verdicts if v.device.profile == profile and not v.device.split]
+        free = {v.device.index: v.device for v in alike if v.state is State.FREE}
+        if len(free) < count:
+            taken = (f"GPU {v.device.index} {v}" for v in alike if v.state is not State.FREE)
+            raise Busy("; ".join([f"{name}={count} is needed, with {len(free)} free", *taken]))
+        chosen = [free[index] for index in picking.pick(list(free), count, self._driver.distance)]
+        # Another probe's name may stand for the same GPUs.
+        verdicts[:] = [verdict for verdict in verdicts if verdict.device not in chosen]
+        return chosen
+
+
+def variable(complex_name: str) -> str:
+    """Shells drop a variable whose name has a dot in it."""
+    return "SGE_HGR_" + complex_name.replace(".", "_").replace("-", "_")

@@ -1,0 +1,64 @@
+"""What a job asked for, as qmaster has it. The spool does not say, and the environment may lie."""
+
+from dataclasses import dataclass
+from xml.etree.ElementTree import Element
+
+from loadsensors.errors import GridEngineError
+from loadsensors.gridengine import client, xml
+from loadsensors.gridengine.objects import unexpected
+
+#: CE_consumable: the complex's `consumable` column.
+PER_SLOT, PER_JOB, PER_HOST = "1", "2", "3"
+
+
+@dataclass(frozen=True)
+class Request:
+    text: str
+    amount: float
+    counted: str
+
+    def on_host(self, slots: int, is_master: bool) -> int:
+        """How many Grid Engine books on one of the job's hosts."""
+        times = {PER_JOB: int(is_master), PER_HOST: 1}.get(self.counted, slots)
+        return int(self.amount) * times
+
+
+@dataclass(frozen=True)
+class JobDetails:
+    number: int
+    owner: str
+    requests: dict[str, Request]
+
+
+def of_job(number: int, timeout: float = 20) -> JobDetails:
+    jobs = parse(client.call("qstat", "-j", str(number), "-xml", timeout=timeout))
+    if number not in jobs:
+        raise GridEngineError(f"qmaster does not know job {number}")
+    return jobs[number]
+
+
+def parse(text: str) -> dict[int, JobDetails]:
+    """What `qstat -j ... -xml` prints."""
+    if "<unknown_jobs" in text[:300]:  # Some versions go on with XML that is not well formed.
+        return {}
+    listed = xml.parse(text, "detailed_job_info").find("djob_info")
+    if listed is None:
+        raise unexpected("a job's details", text)
+    # Univa puts the fields of one job, and of one request, straight into their list.
+    jobs = [listed] if listed.find("JB_job_number") is not None else list(listed)
+    try:
+        return {details.number: details for details in map(_details, jobs)}
+    except ValueError:
+        raise unexpected("a job's details", text) from None
+
+
+def _details(job: Element) -> JobDetails:
+    requests = {}
+    for hard in (*job.iter("JB_hard_resource_list"), *job.iter("JRS_hard_resource_list")):
+        columns = ("CE_name", "CE_stringval", "CE_doubleval", "CE_consumable")
+        cells = ([cell.text or "" for cell in hard.iter(column)] for column in columns)
+        for name, text, amount, counted in zip(*cells, strict=True):
+            requests[name] = Request(text, float(amount), counted)
+    return JobDetails(
+        int(job.findtext("JB_job_number", "")), job.findtext("JB_owner", ""), requests
+    )

@@ -1,0 +1,114 @@
+"""A running job as its own host knows it: a folder under execd's `active_jobs`, and processes."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from loadsensors.text import decode
+
+
+@dataclass(frozen=True)
+class ActiveJob:
+    #: `active_jobs/JOB.TASK`, or a subfolder of it for a task of a parallel job.
+    folder: Path
+
+    @cached_property
+    def config(self) -> dict[str, str]:
+        # The first of a key counts: a job's arguments come later, and are its owner's text.
+        lines = reversed(decode((self.folder / "config").read_bytes()).split("\n"))
+        return {key: value for key, _, value in (line.partition("=") for line in lines)}
+
+    @property
+    def is_parallel_task(self) -> bool:
+        return self.folder.parent.name != "active_jobs"
+
+    @property
+    def job_folder(self) -> Path:
+        return self.folder.parent if self.is_parallel_task else self.folder
+
+    @property
+    def key(self) -> str:
+        """`JOB.TASK`, where the task of a job that is no array is 1."""
+        return self.job_folder.name
+
+    @property
+    def number(self) -> int:
+        return int(self.key.partition(".")[0])
+
+    @property
+    def owner(self) -> str:
+        return self.config["job_owner"]
+
+    @property
+    def slots_here(self) -> int:
+        return int(self.config.get("host_slots") or 1)
+
+    @property
+    def group(self) -> int:
+        """The extra group id that all of its processes carry."""
+        return int(self.config["add_grp_id"])
+
+    @property
+    def shepherd(self) -> int:
+        return int((self.folder / "pid").read_text())
+
+    def export(self, variables: Mapping[str, str]) -> None:
+        """Later lines beat earlier ones, and so whatever the submitter set."""
+        path = self.folder / "environment"
+        with _as_user(path.stat().st_uid), path.open("a") as file:
+            file.writelines(f"{name}={value}\n" for name, value in variables.items())
+
+
+@contextmanager
+def _as_user(uid: int) -> Iterator[None]:
+    """Root may have no rights on a spool that comes over NFS."""
+    own = os.geteuid()
+    os.seteuid(uid)
+    try:
+        yield
+    finally:
+        os.seteuid(own)
+
+
+def groups_in_use(active_jobs: Path, but: Path) -> set[int]:
+    """The extra group ids of the other jobs. execd gives a finished job's id out again."""
+    found = set()
+    for path in (*active_jobs.glob("*/addgrpid"), *active_jobs.glob("*/*/addgrpid")):
+        with suppress(OSError, ValueError):
+            if but not in path.parents:
+                found.add(int(path.read_text()))
+    return found
+
+
+def groups_of(pid: int) -> set[int]:
+    """Nothing for a process that has ended, even if nobody has reaped it."""
+    try:
+        status = decode(Path(f"/proc/{pid}/status").read_bytes())
+    except OSError:
+        return set()
+    groups = re.search(r"^Groups:(.*)$", status, re.MULTILINE)
+    return set(map(int, groups[1].split())) if groups and "\nState:\tZ" not in status else set()
+
+
+def processes_in_group(group: int) -> list[int]:
+    return [
+        pid for pid in map(int, filter(str.isdigit, os.listdir("/proc"))) if group in groups_of(pid)
+    ]
+
+
+def start_time(pid: int) -> int | None:
+    """With the id, it tells one process from any later one. None once the process has ended."""
+    try:
+        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except (OSError, ValueError):
+        return None
+    return None if state == b"Z" else int(fields[18])
+
+
+def environment_of(pid: int) -> dict[str, str]:
+    entries = os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")
+    return {name: value for name, _, value in (entry.partition("=") for entry in entries) if name}

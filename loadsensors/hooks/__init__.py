@@ -1,0 +1,1 @@
+"""What runs when a job starts, behind the launchers in agent/."""

@@ -1,0 +1,56 @@
+"""Runs as root before each job on a host that has something to assign."""
+
+import os
+import sys
+from pathlib import Path
+
+from loadsensors import claims, logs
+from loadsensors.config.load import built_in, load
+from loadsensors.errors import Busy, Error, Refused, describe
+from loadsensors.gridengine import requests, spool
+from loadsensors.gridengine.hosts import this_host
+from loadsensors.gridengine.spool import ActiveJob
+from loadsensors.sampler.processes import discard_output
+from loadsensors.text import printable
+
+# The launcher turns these into 0, 99 and 100, and every other status into 99.
+START, WAIT, REFUSE = 75, 76, 77
+
+
+def main(config_path: str, folder: str) -> int:
+    job = ActiveJob(Path(folder))
+    logs.configure("info", "syslog")
+    output = os.dup(2)
+    discard_output()
+    try:
+        _adopt_execds_environment(job)
+        _prepare(job, config_path)
+    except Refused as error:
+        status, outcome = REFUSE, f"is refused: {error}"
+    except Busy as error:
+        status, outcome = WAIT, f"waits: {error}"
+    except Exception as error:
+        status, outcome = WAIT, f"waits: {describe(error)}"
+        trace = {} if isinstance(error, Error) else {"exc_info": True}
+        logs.error("prolog failed", job=job.key, reason=describe(error), **trace)
+    else:
+        return START
+    message = printable(f"loadsensors: on {this_host()}, job {job.key} {outcome}")
+    os.write(output, f"{message}\n".encode())
+    return status
+
+
+def _adopt_execds_environment(job: ActiveJob) -> None:
+    """The shepherd has it. A submitter could point SGE_QMASTER_PORT at a qmaster of their own."""
+    trusted = spool.environment_of(job.shepherd)
+    os.environ.update({name: trusted[name] for name in trusted if name.startswith("SGE_")})
+    sys.path += [path for path in trusted.get("PYTHONPATH", "").split(":") if path.startswith("/")]
+
+
+def _prepare(job: ActiveJob, config_path: str) -> None:
+    config = built_in() if config_path == "-" else load(Path(config_path))
+    logs.configure(config.log.level, config.log.file or "syslog")
+    if probes := claims.gpu_probes(config):
+        job.export(claims.claim_gpus(probes, job, requests.of_job(job.number)))
+    else:
+        (config.site.host_dir / "gpus/present").unlink(missing_ok=True)

@@ -1,0 +1,24 @@
+"""Runs as a job's owner on a slave host: prints the variables that the service gives the task."""
+
+import sys
+from pathlib import Path
+
+from loadsensors.errors import describe
+from loadsensors.probes.base import Site
+from loadsensors.sampler import relay
+from loadsensors.sampler.channel import Channel
+from loadsensors.sampler.state import Grant, Request
+
+
+def main(run_dir: str, host: str, folder: str) -> int:
+    try:
+        with relay.connect(Site(host, Path(run_dir)), Request("gpus", folder)) as connection:
+            connection.settimeout(90)
+            grant = Channel(connection, Grant).next()
+    except (OSError, EOFError) as error:
+        grant = Grant(refusal=f"the loadsensors service does not answer ({describe(error)})")
+    if grant.refusal:
+        print(f"loadsensors: this task gets no GPU on {host}: {grant.refusal}", file=sys.stderr)
+    for name, value in grant.variables.items():
+        print(f"{name}={value}")
+    return 0

@@ -1,0 +1,76 @@
+"""GPUs for the tasks of a parallel job on a slave host, where no prolog runs."""
+
+import pwd
+import re
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from loadsensors import claims
+from loadsensors.config.model import Config
+from loadsensors.errors import Error, describe
+from loadsensors.gridengine import install, requests, spool
+from loadsensors.gridengine.hosts import same_host
+from loadsensors.gridengine.spool import ActiveJob
+from loadsensors.sampler.channel import Channel
+from loadsensors.sampler.loop import Loop
+from loadsensors.sampler.processes import Child
+from loadsensors.sampler.state import Grant
+from loadsensors.sockets import Peer
+
+TIMEOUT = 60.0
+
+
+def grant_in_child(
+    loop: Loop, config: Config, peer: Peer, folder: str, reply: Callable[[Grant], None]
+) -> None:
+    """The driver, the spool and qmaster can all hang, and the service must not."""
+
+    def main(connection: socket.socket) -> None:
+        Channel(connection, Grant).send(_grant(config, peer, folder))
+
+    def finish(grant: Grant) -> None:
+        deadline.cancel()
+        loop.remove_reader(child.socket.fileno())
+        child.kill()
+        reply(grant)
+
+    def read() -> None:
+        try:
+            for grant in channel.receive():
+                finish(grant)
+        except EOFError:
+            finish(Grant(refusal="the service's helper crashed"))
+
+    child = Child("grant", main)
+    channel = Channel(child.socket, Grant)
+    loop.add_reader(child.socket.fileno(), read)
+    deadline = loop.timer(lambda: finish(Grant(refusal="the service timed out")))
+    deadline.start(TIMEOUT)
+
+
+def _grant(config: Config, peer: Peer, folder: str) -> Grant:
+    try:
+        job = _callers_task(peer, folder, config.site.host)
+        probes = claims.gpu_probes(config)
+        return Grant(claims.claim_gpus(probes, job, requests.of_job(job.number)) if probes else {})
+    except (Error, OSError) as error:
+        return Grant(refusal=describe(error))
+
+
+def _callers_task(peer: Peer, folder: str, host: str) -> ActiveJob:
+    """Only Grid Engine can make such a folder, and give a process the group id in it."""
+    with suppress(OSError, KeyError, ValueError):
+        job = ActiveJob(Path(folder).resolve())
+        trusted = {0, pwd.getpwnam(install.admin_user()).pw_uid}
+        made = (job.folder / "config", job.folder, job.job_folder, job.job_folder.parent)
+        if (
+            re.search(r"/active_jobs/\d+\.\d+/[^/]+$", str(job.folder))
+            and all(path.lstat().st_uid in trusted for path in made)
+            and same_host(job.config["host"], host)
+            and pwd.getpwnam(job.owner).pw_uid == peer.uid
+            and job.group in spool.groups_of(peer.pid)
+        ):
+            return job
+    raise Error("the caller is not that task of a parallel job")

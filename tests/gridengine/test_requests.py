@@ -1,0 +1,32 @@
+import pytest
+
+from loadsensors.errors import GridEngineError
+from loadsensors.gridengine import requests
+
+FIELDS = "<CE_name>{}</CE_name><CE_stringval>2</CE_stringval><CE_doubleval>2.0</CE_doubleval><CE_consumable>{}</CE_consumable>"
+GPU, SEATS = FIELDS.format("gpu", 1), FIELDS.format("seats", 2)
+JOB = "<JB_job_number>7</JB_job_number><JB_owner>alice</JB_owner>"
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        f"<element>{JOB}<JB_hard_resource_list><qstat_l_requests>{GPU}</qstat_l_requests><element>{SEATS}</element></JB_hard_resource_list></element>",
+        f"{JOB}<JB_hard_resource_list>{GPU}{SEATS}</JB_hard_resource_list>",
+        f"<element>{JOB}<JB_request_set_list><e><JRS_hard_resource_list><e>{GPU}</e><e>{SEATS}</e></JRS_hard_resource_list></e></JB_request_set_list></element>",
+    ],
+    ids=["son-of-grid-engine", "univa", "open-cluster-scheduler"],
+)
+def test_each_forks_layout_gives_the_same_requests(job):
+    asked = requests.parse(f"<detailed_job_info><djob_info>{job}</djob_info></detailed_job_info>")[
+        7
+    ].requests
+    assert [asked["gpu"].on_host(3, master) for master in (True, False)] == [6, 6]
+    assert [asked["seats"].on_host(3, master) for master in (True, False)] == [2, 0]
+
+
+def test_an_unknown_job_is_none_and_an_odd_answer_is_an_error():
+    assert requests.parse("<?xml version='1.0'?>\n<unknown_jobs><>1</></unknown_jobs>") == {}
+    for odd in ("", "<job_info/>", "<detailed_job_info/>"):
+        with pytest.raises(GridEngineError):
+            requests.parse(odd)
