@@ -2,9 +2,9 @@
 
 from loadsensors.config.model import Config
 from loadsensors.errors import Error, Refused
-from loadsensors.gpus.host import variable
 from loadsensors.gridengine.requests import JobDetails
 from loadsensors.gridengine.spool import ActiveJob
+from loadsensors.gridengine.wire import granted_variable
 from loadsensors.probes.gpu import Gpu
 from loadsensors.sampler.worker import Membership
 
@@ -32,4 +32,4 @@ def claim_gpus(probes: list[Gpu], job: ActiveJob, details: JobDetails) -> dict[s
         demands[name] = profile, count
     if any(count for _, count in demands.values()):
         return probes[0].gpus.claim(job, demands)
-    return dict.fromkeys(["CUDA_VISIBLE_DEVICES", *map(variable, demands)], "")
+    return dict.fromkeys(["CUDA_VISIBLE_DEVICES", *map(granted_variable, demands)], "")

@@ -26,9 +26,12 @@ class Finished:
 
     def checked(self) -> "Finished":
         if self.status:
-            how = f"exited with {self.status}" if self.status > 0 else f"got signal {-self.status}"
-            raise CommandError(f"{self.argv[0]} {how}{_quote(self.stderr, self.stdout)}")
+            raise CommandError(self.complaint())
         return self
+
+    def complaint(self) -> str:
+        how = f"exited with {self.status}" if self.status > 0 else f"got signal {-self.status}"
+        return f"{self.argv[0]} {how}{_quote(self.stderr, self.stdout)}"
 
 
 def start(

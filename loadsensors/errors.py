@@ -20,6 +20,20 @@ class Busy(Error):
 class Refused(Error):
     """A request that can never be met."""
 
+    exit_status = 2
+
+
+class Forbidden(Error):
+    """The caller may not do this."""
+
+
+class NotFound(Error):
+    """There is no such pool or lease."""
+
+
+class Unavailable(Error):
+    """A server cannot be reached, or cannot work now."""
+
 
 class ProbeError(Error):
     """A probe could not measure. The message becomes its reason."""

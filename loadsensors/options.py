@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, get_args, get_type_hints
 
-from loadsensors import units
+from loadsensors import ranges, units
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,9 @@ def _command(words: list[str]) -> tuple[str, ...]:
 Count = Annotated[int, Parse(units.parse_count, "count")]
 Duration = Annotated[float, Parse(units.parse_duration, "duration")]
 Size = Annotated[int, Parse(units.parse_size, "size")]
+Hosts = Annotated[
+    tuple[str, ...], Parse(ranges.expand, "names", lambda names: ranges.expand(" ".join(names)))
+]
 CommandLine = Annotated[
     tuple[str, ...], Parse(lambda line: _command(shlex.split(line)), "command", _command)
 ]

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support import programs
+from tests.support.cell_server import CellServer
 from tests.support.cluster import missing_requirement
 from tests.support.nvml import FakeNvml
 from tests.support.site import Site
@@ -64,3 +65,9 @@ def start_cluster(request):
     installed = request.getfixturevalue("installed")
     with ExitStack() as stack:
         yield lambda **options: stack.enter_context(Site(installed, **options))
+
+
+@pytest.fixture
+def start_cell_server():
+    with ExitStack() as stack:
+        yield lambda *section: stack.enter_context(CellServer(*section))

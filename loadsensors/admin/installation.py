@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from loadsensors import commands
-from loadsensors.config.load import SYSTEM_CONFIG, standard_config
 from loadsensors.config.model import Config
+from loadsensors.config.source import SYSTEM_CONFIG, standard_config
 from loadsensors.errors import CommandError, ConfigError
 from loadsensors.gridengine import install
 

@@ -1,12 +1,12 @@
 """The `loadsensors` command. Expected errors become a line and an exit status here."""
 
 import sys
-from importlib import import_module
 from typing import Any
 
 import click
 
 from loadsensors import __version__
+from loadsensors.cli.lazy import LazyGroup
 from loadsensors.errors import Error, describe
 from loadsensors.text import printable
 
@@ -21,21 +21,11 @@ COMMANDS = (
     "serve",
     "top",
     "gpus",
+    "cells",
 )
 
 
-class _Commands(click.Group):
-    """Imports only the command that is run."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = getattr(import_module(f"loadsensors.cli.{cmd_name}"), cmd_name)
-        return command
-
+class _Commands(LazyGroup):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -46,7 +36,12 @@ class _Commands(click.Group):
             sys.exit(getattr(error, "exit_status", 1))
 
 
-@click.group("loadsensors", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    "loadsensors",
+    cls=_Commands,
+    modules={name: f"loadsensors.cli.{name}" for name in COMMANDS},
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, prog_name="loadsensors", message="%(prog)s %(version)s")
 def main() -> None:
     """Tell Grid Engine about GPUs, shared hardware, licences and other resources."""

@@ -1,41 +1,26 @@
 """From a file to a checked Config."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
-from loadsensors.config import document
+from loadsensors.config import document, source
 from loadsensors.config.convert import build
 from loadsensors.config.document import Entry
 from loadsensors.config.model import Config
 from loadsensors.config.names import Names
 from loadsensors.errors import ConfigError, describe
-from loadsensors.gridengine import install, wire
+from loadsensors.gridengine import wire
 from loadsensors.probes import kinds
 from loadsensors.probes.base import Probe, Site
+from loadsensors.readings import counted_complexes
 from loadsensors.sampler import report
-from loadsensors.units import KIB, MIB
-
-MOST_BYTES = MIB
-SYSTEM_CONFIG = Path("/etc/loadsensors/config.yaml")
-
-
-def locate() -> Path | None:
-    """The config that is used when none is named. None means the built-in one."""
-    named = os.environ.get("LOADSENSORS_CONFIG")
-    return Path(named) if named else standard_config()
-
-
-def standard_config() -> Path | None:
-    """The config that a sensor finds without any help."""
-    common = install.common_dir()
-    places = [common / "loadsensors.yaml"] if common else []
-    # A dangling link is a config that we cannot read, and no reason to use another.
-    return next(filter(os.path.lexists, [*places, SYSTEM_CONFIG]), None)
+from loadsensors.units import KIB
 
 
 def load(path: Path | None = None) -> Config:
-    path = path or locate()
-    return _config(document.parse(_read(path), str(path)), path.absolute()) if path else built_in()
+    path = path or source.locate()
+    return _config(source.read(path), path.absolute()) if path else built_in()
 
 
 def built_in() -> Config:
@@ -79,17 +64,6 @@ def _probe_class(kind: Entry) -> type[Probe]:
         raise kind.error(str(error)) from None
 
 
-def _read(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}") from None
-    if len(content) > MOST_BYTES:
-        raise ConfigError(f"{path}: the config is over {MOST_BYTES // MIB} MiB")
-    return content
-
-
 def _config(root: Entry, path: Path | None) -> Config:
     sections = root.items()
     anchors = {key for key in sections if key.startswith("x-")}
@@ -99,6 +73,14 @@ def _config(root: Entry, path: Path | None) -> Config:
         if not (kind := entry.items().get("kind")):
             raise entry.error('"kind" is missing: see `loadsensors kinds`')
         config.probes[name] = _probe(_probe_class(kind), name, entry, config.site, names)
+    config.cell_server.fill_in(config.run_dir)
+    for name, pool in config.cell_server.pools.items():
+        entry = sections["cell_server"].items()["pools"].items()[name]
+        if pool.hosts:
+            options = {"url": config.cell_server.url, "hosts": entry.items()["hosts"].node}
+            own = replace(entry, node=document.from_values(options, "", ()).node, line=None)
+            config.probes[name] = _probe(kinds.load("cells"), name, own, config.site, Names())
+        names.claim([complex.name for complex in counted_complexes(name)], entry)
     for name, entry in (sections["tags"].items() if "tags" in sections else {}).items():
         names.claim([name], entry)
     zeros = [zero for probe in config.probes.values() for zero in report.zeros(probe)]

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
+from loadsensors.config.cell_server import CellServer
+from loadsensors.config.source import RUN_DIR, STATE_DIR
 from loadsensors.config.tags import Tag
 from loadsensors.gridengine.hosts import this_host
 from loadsensors.logs import Level
@@ -12,8 +14,6 @@ from loadsensors.probes.base import Probe, Site
 from loadsensors.readings import Complex
 from loadsensors.sampler.report import HEALTH_COMPLEXES, PUSH_COMPLEX, pusher_complex
 from loadsensors.sockets import parse_address
-
-RUN_DIR, STATE_DIR = Path("/run/loadsensors"), Path("/var/lib/loadsensors")
 
 
 @dataclass(kw_only=True)
@@ -42,6 +42,9 @@ class Config:
     ] = field(default_factory=dict)
     tags: Annotated[dict[str, Tag], Doc("Abstract resources on queues and hosts.")] = field(
         default_factory=dict
+    )
+    cell_server: Annotated[CellServer, Doc("Pools of shared hardware.")] = field(
+        default_factory=CellServer
     )
     service: Annotated[Service, Doc("For `loadsensors serve`.")] = field(default_factory=Service)
     run_dir: Annotated[Path, Doc("Sockets and locks, in a subfolder named after the host.")] = (

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from loadsensors import logs
-from loadsensors.config.load import load, locate
+from loadsensors.config.load import load
 from loadsensors.config.model import Config
+from loadsensors.config.source import locate
 from loadsensors.errors import ConfigError
 from loadsensors.sampler.loop import Loop
 

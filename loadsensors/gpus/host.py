@@ -13,6 +13,7 @@ from loadsensors.gpus.devices import Device, Rules, State, Verdict, judge
 from loadsensors.gpus.health import Health
 from loadsensors.gpus.nvml import Driver
 from loadsensors.gridengine.spool import ActiveJob
+from loadsensors.gridengine.wire import granted_variable
 
 DETACH_WAIT = 20.0
 
@@ -66,7 +67,7 @@ class HostGpus:
             # UUIDs, because CUDA numbers the GPUs in another order than NVML.
             uuids = [device.uuid or "" for devices in given.values() for device in devices]
             variables = {"CUDA_VISIBLE_DEVICES": ",".join(uuids)} | {
-                variable(name): " ".join(device.index for device in devices)
+                granted_variable(name): " ".join(device.index for device in devices)
                 for name, devices in given.items()
             }
             self._assignments.add(job, uuids, variables)
@@ -125,8 +126,3 @@ class HostGpus:
         # Another probe's name may stand for the same GPUs.
         verdicts[:] = [verdict for verdict in verdicts if verdict.device not in chosen]
         return chosen
-
-
-def variable(complex_name: str) -> str:
-    """Shells drop a variable whose name has a dot in it."""
-    return "SGE_HGR_" + complex_name.replace(".", "_").replace("-", "_")

@@ -110,3 +110,8 @@ def parse_line(line: str) -> LoadValue:
 def requestable(name: str) -> str:
     """A product's name as `qsub -l` can ask for it: no spaces, commas or brackets."""
     return "_".join(re.findall(r"[A-Za-z0-9.-]+", re.sub(r"\((R|TM)\)", "", name, flags=re.I)))
+
+
+def granted_variable(complex_name: str) -> str:
+    """Where a job finds what it was given. Shells drop a variable with a dot in its name."""
+    return "SGE_HGR_" + re.sub(r"[.-]", "_", complex_name)

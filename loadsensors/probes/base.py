@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
-from loadsensors import ranges
-from loadsensors.options import Doc, Duration, Parse
+from loadsensors.options import Doc, Duration, Hosts
 from loadsensors.readings import Complex, Fault, Reading, Scope
 
 if TYPE_CHECKING:
@@ -17,11 +16,6 @@ else:
 
     def dataclass_transform(**_):
         return lambda cls: cls
-
-
-Hosts = Annotated[
-    tuple[str, ...], Parse(ranges.expand, "hosts", lambda names: ranges.expand(" ".join(names)))
-]
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ BUILT_IN = {
     "static": "loadsensors.probes.static:Static",
     "facts": "loadsensors.probes.facts:Facts",
     "script": "loadsensors.probes.script:Script",
+    "cells": "loadsensors.probes.cells:Cells",
 }
 
 

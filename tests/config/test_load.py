@@ -1,6 +1,6 @@
 import pytest
 
-from loadsensors.config import load as loading
+from loadsensors.config import source as loading
 from loadsensors.config.load import load
 from loadsensors.errors import ConfigError
 from tests.support.programs import CHECKOUT

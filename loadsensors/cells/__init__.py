@@ -1,0 +1,1 @@
+"""Shared hardware cells: pools, picking, and the client in `loadsensors.cells.client`."""

@@ -1,0 +1,149 @@
+"""The cell server, for Python programs. The names in `__all__` are public."""
+
+from collections.abc import Iterable, Mapping
+from types import NoneType
+from urllib.parse import quote, urlencode
+
+from loadsensors.cells.model import (
+    DEFAULT_SECONDS,
+    Drain,
+    History,
+    Lease,
+    PoolView,
+    Renew,
+    Reserve,
+)
+from loadsensors.cells.transport import Transport
+from loadsensors.errors import Busy, Error, Forbidden, NotFound, Refused, Unavailable
+
+__all__ = [
+    "Busy",
+    "Client",
+    "Error",
+    "Forbidden",
+    "Lease",
+    "NotFound",
+    "PoolView",
+    "Refused",
+    "Unavailable",
+]
+
+Ids = str | Iterable[str]
+
+
+class Client:
+    """For one thread. Each method may raise Unavailable, Refused, Forbidden or NotFound."""
+
+    def __init__(
+        self,
+        url: str = "unix:/run/loadsensors/cells.sock",
+        pool: str | None = None,
+        *,
+        timeout: float = 120,
+        patience: float = 5,
+        munge_socket: str | None = None,
+    ) -> None:
+        """`pool` may be left out if there is one. A request is safely repeated for `patience`."""
+        self._transport = Transport(url, timeout, patience, munge_socket)
+        self._pool = pool
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def pools(self) -> list[PoolView]:
+        """Their counts, without cells."""
+        return self._transport.call("GET", "/v1/pools", list[PoolView])
+
+    def pool(self, *, after: int | None = None, wait: float = 30, cells: bool = True) -> PoolView:
+        """With `after`, waits until the version is another, or for `wait` seconds."""
+        wait = 0 if after is None else wait
+        query = _query(after=after, wait=round(wait, 3) or None, cells=None if cells else "false")
+        return self._transport.call("GET", self._path() + query, PoolView, wait=wait)
+
+    def offers(
+        self,
+        count: int | None = None,
+        *,
+        ids: Ids | None = None,
+        set: str | None = None,
+        where: Mapping[str, str] | None = None,
+        limit: int = 20,
+    ) -> list[tuple[str, ...]]:
+        """Sets that are free now and would do, the best first."""
+        filters = [f"{key}={value}" for key, value in (where or {}).items()]
+        query = _query(count=count, ids=_ids(ids), set=set, where=filters, limit=limit)
+        return self._transport.call("GET", self._path("offers") + query, list[tuple[str, ...]])
+
+    def reserve(
+        self,
+        count: int | None = None,
+        *,
+        ids: Ids | None = None,
+        set: str | None = None,
+        where: Mapping[str, str] | None = None,
+        seconds: float = DEFAULT_SECONDS,
+        note: str = "",
+        wait: float = 0,
+    ) -> Lease:
+        """All or nothing. Raises Busy if the cells are not free within `wait` seconds."""
+        body = Reserve(
+            count=count,
+            ids=_ids(ids),
+            set=set,
+            where=dict(where or {}),
+            seconds=seconds,
+            note=note,
+            wait=wait,
+        )
+        return self._transport.call("POST", self._path("leases"), Lease, body, wait)
+
+    def renew(self, lease: str, seconds: float | None = None) -> Lease:
+        return self._transport.call("POST", f"{_lease_path(lease)}/renew", Lease, Renew(seconds))
+
+    def release(self, lease: str, ids: Ids | None = None) -> None:
+        """All of a lease, or only `ids`."""
+        try:
+            query = _query(ids=None if ids is None else _ids(ids) or "")
+            self._transport.call("DELETE", _lease_path(lease) + query, NoneType)
+        except NotFound:
+            if not self._transport.repeated:
+                raise
+
+    def drain(self, ids: Ids, reason: str) -> None:
+        self._transport.call("POST", self._path("drain"), NoneType, Drain(_ids(ids) or (), reason))
+
+    def resume(self, ids: Ids) -> None:
+        self._transport.call("POST", self._path("resume"), NoneType, Drain(_ids(ids) or ()))
+
+    def history(
+        self,
+        *,
+        ids: Ids | None = None,
+        user: str | None = None,
+        since: float | None = None,
+        until: float | None = None,
+        limit: int = 1000,
+    ) -> History:
+        query = _query(ids=_ids(ids), user=user, since=since, until=until, limit=limit)
+        return self._transport.call("GET", self._path("history") + query, History)
+
+    def _path(self, *below: str) -> str:
+        if self._pool is None:
+            names = [pool.name for pool in self.pools()]
+            if len(names) != 1:
+                raise Refused(f"name one of the pools: {', '.join(names)}")
+            self._pool = names[0]
+        return "/".join(["/v1/pools", quote(self._pool, safe=""), *below])
+
+
+def _lease_path(lease: str) -> str:
+    return f"/v1/leases/{quote(lease, safe='')}"
+
+
+def _ids(ids: Ids | None) -> tuple[str, ...] | None:
+    return None if ids is None else (ids,) if isinstance(ids, str) else tuple(ids)
+
+
+def _query(**values: object) -> str:
+    text = urlencode({key: value for key, value in values.items() if value is not None}, doseq=True)
+    return text and f"?{text}"

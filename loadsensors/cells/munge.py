@@ -1,0 +1,76 @@
+"""MUNGE credentials, through libmunge. Each covers one request, and is good once."""
+
+import ctypes
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from loadsensors.errors import Error, Forbidden
+
+SCHEME = "MUNGE "
+_OPT_SOCKET = 8
+
+
+def sign(method: str, target: str, body: bytes, socket: str | None) -> str:
+    """The value of the Authorization header."""
+    payload, credential = _digest(method, target, body), ctypes.c_char_p()
+    with _context(socket) as (library, context):
+        try:
+            if library.munge_encode(ctypes.byref(credential), context, payload, len(payload)):
+                raise Error(f"MUNGE: {library.munge_ctx_strerror(context).decode()}")
+            return SCHEME + (credential.value or b"").decode()
+        finally:
+            ctypes.CDLL(None).free(credential)
+
+
+def verify(header: str, method: str, target: str, body: bytes, socket: str | None) -> int:
+    """The caller's uid."""
+    if not header.startswith(SCHEME) or not header.isascii():
+        raise Forbidden("a change over TCP needs the header Authorization: MUNGE <credential>")
+    payload, size, uid = ctypes.c_void_p(), ctypes.c_int(), ctypes.c_uint()
+    results = map(ctypes.byref, (payload, size, uid))
+    with _context(socket) as (library, context):
+        try:
+            # The uid is filled in even for a replayed credential.
+            if library.munge_decode(header.removeprefix(SCHEME).encode(), context, *results, None):
+                raise Forbidden(f"MUNGE: {library.munge_ctx_strerror(context).decode()}")
+            if not payload or ctypes.string_at(payload, size.value) != _digest(
+                method, target, body
+            ):
+                raise Forbidden("the MUNGE credential was made for another request")
+            return uid.value
+        finally:
+            ctypes.CDLL(None).free(payload)
+
+
+def _digest(method: str, target: str, body: bytes) -> bytes:
+    return (
+        hashlib.sha256(f"{method} {target}\n".encode(errors="replace") + body).hexdigest().encode()
+    )
+
+
+@contextmanager
+def _context(socket: str | None) -> Iterator[tuple[Any, ctypes.c_void_p]]:
+    library = _library()
+    context = ctypes.c_void_p(library.munge_ctx_create())
+    try:
+        if socket:
+            library.munge_ctx_set(context, _OPT_SOCKET, socket.encode())
+        yield library, context
+    finally:
+        library.munge_ctx_destroy(context)
+
+
+@cache
+def _library() -> Any:
+    try:
+        library = ctypes.CDLL("libmunge.so.2")
+    except OSError:
+        raise Error(
+            "changing leases over TCP needs MUNGE: install munge, and start munged"
+        ) from None
+    library.munge_ctx_create.restype = ctypes.c_void_p
+    library.munge_ctx_strerror.restype = ctypes.c_char_p
+    return library

@@ -1,0 +1,183 @@
+"""Which cells would do for a request. A set of cells is an int, with a bit for each cell.
+
+Neighbours have neighbouring bits, and an unused bit stands wherever the numbering breaks off,
+so a run of ones is a run of cells.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from loadsensors import ranges
+from loadsensors.cells.model import Ask
+from loadsensors.cells.pools import Pool
+from loadsensors.errors import Refused
+from loadsensors.text import excerpt, plural, suggest
+
+
+@dataclass(frozen=True)
+class Wish:
+    """A request that its pool can meet when enough is free."""
+
+    count: int
+    #: Every cell that it might get.
+    eligible: int
+    #: If only certain combinations will do.
+    choices: tuple[int, ...] | None
+    contiguous: bool
+    text: str
+
+    def offers(self, free: int) -> Iterator[int]:
+        """The sets that would do, those that leave the longest runs free first."""
+        free &= self.eligible
+        if self.choices is not None:
+            return (choice for choice in self.choices if choice & free == choice)
+        if free.bit_count() < self.count:
+            return iter(())
+        found = re.finditer("1+", format(free, "b")[::-1])
+        runs = sorted((run.end() - run.start(), run.start()) for run in found)
+        return self._windows(runs) if self.contiguous else self._fragments(runs)
+
+    def _windows(self, runs: list[tuple[int, int]]) -> Iterator[int]:
+        window = (1 << self.count) - 1
+        # Side by side first, so that the next try after a refusal shares no cell with the last.
+        for shift in range(self.count):
+            for length, start in runs:
+                for at in range(start + shift, start + length - self.count + 1, self.count):
+                    yield window << at
+
+    def _fragments(self, runs: list[tuple[int, int]]) -> Iterator[int]:
+        offer, missing = 0, self.count
+        for length, start in runs:
+            while length:
+                taken = min(length, missing)
+                offer |= ((1 << taken) - 1) << start
+                length, start, missing = length - taken, start + taken, missing - taken
+                if not missing:
+                    yield offer
+                    offer, missing = 0, self.count
+
+
+class Layout:
+    def __init__(self, name: str, pool: Pool) -> None:
+        self.name, self.pool = name, pool
+        self.attributes = pool.attributes_by_cell()
+        self._bits: dict[str, int] = {}
+        bit, follower = 0, None
+        for cell in pool.ids:
+            stem, number = _numbered(cell)
+            # Ids without numbers are neighbours in the order written.
+            place = (stem, number) if stem != cell else ("", -1)
+            bit += 1 if place == follower else 2
+            self._bits[cell], follower = bit, (stem, number + 1) if stem != cell else place
+        self._cells = {bit: cell for cell, bit in self._bits.items()}
+        self.all = self.mask(pool.ids)
+        self._sets = {name: self.mask(cells) for name, cells in pool.sets.items()}
+        self._having: dict[str, dict[str, int]] = {}
+        for cell, values in self.attributes.items():
+            for key, value in values.items():
+                masks = self._having.setdefault(key, {})
+                masks[value] = masks.get(value, 0) | self.mask([cell])
+
+    def mask(self, cells: Iterable[str]) -> int:
+        """Cells that have left the pool have no bit."""
+        return sum({1 << self._bits[cell] for cell in cells if cell in self._bits})
+
+    def cells(self, mask: int) -> tuple[str, ...]:
+        return tuple(self._cells[one.start()] for one in re.finditer("1", format(mask, "b")[::-1]))
+
+    def known(self, written: Iterable[str]) -> tuple[str, ...]:
+        cells = expand(written)
+        for cell in cells:
+            if cell not in self._bits:
+                raise Refused(f"{cell} is not a cell of the pool {self.name}{self._nearest(cell)}")
+        return cells
+
+    def wish(self, ask: Ask) -> Wish:
+        """Raises Refused for a request that could not be met even with every cell free."""
+        if [ask.count, ask.ids, ask.set].count(None) != 2:
+            raise Refused("ask for one of: a count, ids, or a set")
+        eligible = self._matching(ask.where)
+        where = "".join(f" with {key}={value}" for key, value in ask.where.items())
+        if ask.count is None:
+            exact = self._exact(ask)
+            if stray := self.cells(exact & ~eligible):
+                raise Refused(f"{stray[0]} is not a cell{where}")
+            return Wish(
+                exact.bit_count(),
+                exact,
+                (exact,),
+                False,
+                ask.set or excerpt(",".join(ask.ids or ())),
+            )
+        if ask.count < 1:
+            raise Refused(f"ask for 1 cell or more, not {ask.count}")
+        kind = "neighbouring cell" if self.pool.contiguous and ask.count > 1 else "cell"
+        text, choices = plural(ask.count, kind) + where, None
+        if self._sets:
+            choices = tuple(
+                s for s in self._sets.values() if s.bit_count() == ask.count and s & eligible == s
+            )
+            eligible = self.mask(cell for choice in choices for cell in self.cells(choice))
+        wish = Wish(ask.count, eligible, choices, self.pool.contiguous, text)
+        if not any(wish.offers(self.all)):
+            sizes = ", ".join(map(str, sorted({each.bit_count() for each in self._sets.values()})))
+            has = f"sets of {sizes}" if sizes else plural(eligible.bit_count(), "cell") + where
+            raise Refused(f"the pool {self.name} can never give {text}: it has {has}")
+        return wish
+
+    def _exact(self, ask: Ask) -> int:
+        if ask.set is not None:
+            if ask.set not in self._sets:
+                hint = suggest(ask.set, self._sets)
+                raise Refused(f'the pool {self.name} has no set "{excerpt(ask.set, 60)}"{hint}')
+            return self._sets[ask.set]
+        exact = self.mask(self.known(ask.ids or ()))
+        if self._sets and exact not in self._sets.values():
+            names = excerpt(", ".join(self._sets))
+            raise Refused(f"the pool {self.name} is leased only in these sets: {names}")
+        if self.pool.contiguous and "0" in format(exact, "b").strip("0"):
+            raise Refused(f"the cells of the pool {self.name} must be neighbours")
+        return exact
+
+    def _matching(self, where: dict[str, str]) -> int:
+        eligible = self.all
+        for key, value in where.items():
+            if key not in self._having:
+                raise Refused(
+                    f'no cell has an attribute "{excerpt(key, 60)}"{suggest(key, self._having)}'
+                )
+            if value not in self._having[key]:
+                values = excerpt(", ".join(self._having[key]))
+                raise Refused(f"no cell has {key}={excerpt(value, 60)}; there are: {values}")
+            eligible &= self._having[key][value]
+        return eligible
+
+    def _nearest(self, cell: str) -> str:
+        stem, number = _numbered(cell.lower())
+        distances = (
+            (abs(own_number - number), own)
+            for own in self._bits
+            for own_stem, own_number in [_numbered(own.lower())]
+            if stem in (own_stem, "")
+        )
+        if nearest := min(distances, default=None):
+            return f' (did you mean "{nearest[1]}"?)'
+        alike = [own for own in self._bits if _numbered(own)[1] == number][:1000]
+        return suggest(cell, alike) or f"; it has ids such as {self.pool.ids[0]}"
+
+
+def expand(written: Iterable[str]) -> tuple[str, ...]:
+    text = " ".join(written)
+    try:
+        cells = ranges.expand(text)
+    except ValueError as error:
+        raise Refused(f'{error}, in "{excerpt(text, 60)}"') from None
+    if not cells:
+        raise Refused("name at least one cell")
+    return cells
+
+
+def _numbered(cell: str) -> tuple[str, int]:
+    stem = cell.rstrip("0123456789")
+    return stem, int(cell[len(stem) :] or 0)

@@ -1,0 +1,68 @@
+"""A pool as the config describes it."""
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from loadsensors import ranges
+from loadsensors.options import CommandLine, Doc, Duration, Hosts, OptionError
+from loadsensors.text import suggest
+
+Ids = Hosts  # The same ranges.
+
+
+@dataclass(kw_only=True)
+class Pool:
+    ids: Annotated[Ids, Doc("The cells, such as c[001-300].")]
+    hosts: Annotated[
+        Hosts | None, Doc("The exec hosts that reach the hardware. Default: not for jobs.")
+    ] = None
+    attributes: Annotated[
+        dict[str, dict[str, str]], Doc("`ids: {name: value}`, for `--where`. Later entries win.")
+    ] = field(default_factory=dict)
+    contiguous: Annotated[bool, Doc("A lease's cells must be neighbours.")] = False
+    sets: Annotated[
+        dict[str, Ids], Doc("`name: ids`. If there are any, only these combinations are leased.")
+    ] = field(default_factory=dict)
+    status: Annotated[
+        CommandLine | None, Doc("Prints `IDS busy` and `IDS broken` lines, for cells to keep back.")
+    ] = None
+    acquire: Annotated[
+        CommandLine | None, Doc("Gets a lease's ids first. Any status but 0 refuses that set.")
+    ] = None
+    release: Annotated[
+        CommandLine | None, Doc("Gets the ids when they come back. A failure drains them.")
+    ] = None
+    timeout: Annotated[Duration, Doc("How long each of those commands may take.")] = 30.0
+    interval: Annotated[Duration, Doc("How often `status` runs.")] = 2.0
+    user: Annotated[str | None, Doc("Whom to run the commands as. Default: the server's user.")] = (
+        None
+    )
+
+    def check(self) -> None:
+        if not self.ids or any(cell.startswith("@") for cell in self.ids):
+            raise OptionError("ids", "expected ids such as c[001-300]")
+        if self.sets and self.contiguous:
+            raise OptionError("contiguous", "a pool with `sets` leases only those")
+        for name, cells in self.sets.items():
+            self._check_known("sets", cells)
+            if not cells:
+                raise OptionError("sets", f"{name} is empty")
+        for written in self.attributes:
+            try:
+                cells = ranges.expand(written)
+            except ValueError as error:
+                raise OptionError("attributes", f'{error}, in "{written}"') from None
+            self._check_known("attributes", cells)
+
+    def attributes_by_cell(self) -> dict[str, dict[str, str]]:
+        found: dict[str, dict[str, str]] = {}
+        for written, values in self.attributes.items():
+            for cell in ranges.expand(written):
+                found[cell] = found.get(cell, {}) | values
+        return found
+
+    def _check_known(self, option: str, cells: tuple[str, ...]) -> None:
+        if unknown := sorted(set(cells).difference(self.ids)):
+            raise OptionError(
+                option, f"{unknown[0]} is not in the pool{suggest(unknown[0], self.ids)}"
+            )

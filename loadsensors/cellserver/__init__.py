@@ -1,0 +1,1 @@
+"""The server that owns the ledger of cells."""

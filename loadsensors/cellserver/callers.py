@@ -1,0 +1,41 @@
+"""Who is calling: the kernel says so on a Unix socket, and MUNGE over TCP."""
+
+import asyncio
+import os
+import pwd
+import socket
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from loadsensors import sockets
+from loadsensors.cells import munge
+from loadsensors.config.cell_server import CellServer
+from loadsensors.errors import Forbidden
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    is_manager: bool
+
+    def require_manager(self, deed: str) -> None:
+        if not self.is_manager:
+            raise Forbidden(f"only root and the cell server's managers may {deed}")
+
+
+async def identify(request: web.Request, settings: CellServer) -> Caller:
+    body = await request.read()
+    connection = request.get_extra_info("socket")
+    if connection is not None and connection.family == socket.AF_UNIX:
+        uid = sockets.peer(connection).uid
+    else:
+        signed = request.headers.get("Authorization", ""), request.method, request.raw_path, body
+        munged = str(settings.munge_socket or "")
+        uid = await asyncio.to_thread(munge.verify, *signed, munged)
+    try:
+        name = pwd.getpwuid(uid).pw_name
+    except KeyError:
+        name = str(uid)
+    # Whoever runs the server can write its ledger anyway.
+    return Caller(name, uid in (0, os.geteuid()) or name in settings.managers)

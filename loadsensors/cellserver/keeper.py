@@ -1,0 +1,193 @@
+"""All that takes time: standing in line, the hardware's commands, and expiry."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from loadsensors import logs
+from loadsensors.cells.model import Lease
+from loadsensors.cellserver import hardware
+from loadsensors.cellserver.book import Book
+from loadsensors.cellserver.ledger import Retry
+from loadsensors.cellserver.line import Place
+from loadsensors.cellserver.stock import Stock
+from loadsensors.errors import Busy, CommandError, Unavailable
+
+T = TypeVar("T")
+
+MOST_WAITERS, MOST_WAITERS_OF_A_USER = 1000, 200
+MOST_REFUSALS = 8
+TICK = 0.25
+#: A gap between ticks this long means that the server was stopped, and nobody could renew.
+PAUSE = 2.0
+KEY_LIFETIME = 86400
+
+
+class Keeper:
+    def __init__(self, book: Book) -> None:
+        self.book = book
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._acquiring: dict[tuple[str, str], asyncio.Task[Lease | str]] = {}
+        self._resetting: set[str] = set()
+        self._stirred: set[Stock] = set()
+        self._ask_status = {name: asyncio.Event() for name in book.stocks}
+        book.listeners.append(self._stir)
+
+    def start(self) -> None:
+        self.spawn(self._tick())
+        for stock in self.book.stocks.values():
+            if stock.pool.status:
+                self.spawn(self._follow_status(stock))
+        for lease in self.book.leases.values():
+            if lease.state != "held":
+                self._reset_soon(lease, interrupted=True)
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def reserve(
+        self, stock: Stock, place: Place, terms: Lease, wait: float = 0, retry: Retry | None = None
+    ) -> Lease:
+        """Raises Busy if `place` does not get its turn within `wait` seconds."""
+        deadline, key = time.monotonic() + wait, (terms.owner, retry.key if retry else "")
+        while True:
+            if retry and (earlier := self.book.earlier_try(terms.owner, retry)):
+                return earlier
+            if retry and key in self._acquiring:
+                await asyncio.wait([self._acquiring[key]])
+                continue
+            if not (offer := place.best(stock.left_for(place.rank), stock.wanted)):
+                await self._stand_in_line(stock, place, deadline)
+                continue
+            lease = self.book.take(stock, offer, terms, retry)
+            if lease.state == "held":
+                return lease
+            # It goes on if the caller hangs up, whose retry then finds the lease.
+            task = self._acquiring[key] = self.spawn(self._acquire(stock, lease, retry))
+            task.add_done_callback(lambda _: self._acquiring.pop(key, None))
+            if isinstance(outcome := await asyncio.shield(task), Lease):
+                return outcome
+            place.refused |= {offer}
+            if len(place.refused) >= MOST_REFUSALS or not place.best(stock.left_for(place.rank)):
+                if time.monotonic() >= deadline:
+                    raise Busy(f"the hardware manager refused {place.wish.text}: {outcome}")
+                await asyncio.sleep(stock.pool.interval)
+                place.refused = frozenset()
+
+    async def _stand_in_line(self, stock: Stock, place: Place, deadline: float) -> None:
+        """Returns in the very step in which it leaves the line, so that nobody slips in."""
+        if time.monotonic() >= deadline:
+            raise Busy(stock.obstacles(place.wish))
+        others = [each.owner for each in stock.line.places if not each.job]
+        if len(others) >= MOST_WAITERS or others.count(place.owner) >= MOST_WAITERS_OF_A_USER:
+            raise Unavailable(
+                f"at most {MOST_WAITERS} may wait, and {MOST_WAITERS_OF_A_USER} of one user"
+            )
+        turn = asyncio.Event()
+        place.on_turn = lambda _: turn.set()
+        stock.line.join(place)
+        self.book.changed(stock)
+        try:
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(turn.wait(), deadline - time.monotonic())
+        finally:
+            stock.line.leave(place)
+            self.book.changed(stock)
+
+    def _stir(self, stock: Stock) -> None:
+        if stock not in self._stirred and (stock.line.places or stock.pool.release):
+            self._stirred.add(stock)
+            asyncio.get_running_loop().call_soon(self._attend, stock)
+
+    def _attend(self, stock: Stock) -> None:
+        self._stirred.discard(stock)
+        for place, offer, _ in stock.line.turns(stock.free, stock.usable, stock.wanted):
+            if offer and place.on_turn:
+                place.on_turn(offer)
+        for lease in self.book.leases.values() if stock.pool.release else ():
+            if lease.state == "releasing":
+                self._reset_soon(lease)
+
+    async def _acquire(self, stock: Stock, lease: Lease, retry: Retry | None) -> Lease | str:
+        """The lease, or the manager's refusal."""
+        assert stock.pool.acquire
+        try:
+            done = await hardware.run(stock, stock.pool.acquire, lease)
+            if done.status == 0:
+                return await self._persist(lambda: self.book.confirm(lease, retry))
+            if done.status > 0:
+                await self._persist(lambda: self.book.drop(lease))
+                return done.complaint()
+            reason = done.complaint()
+        except CommandError as error:
+            reason = str(error)
+        self._reset_soon(lease)  # It may have taken the cells before it died.
+        raise Unavailable(f"the hardware manager failed: {reason}")
+
+    def _reset_soon(self, lease: Lease, interrupted: bool = False) -> None:
+        if lease.id not in self._resetting:
+            self._resetting.add(lease.id)
+            self.spawn(self._reset(lease, interrupted))
+
+    async def _reset(self, lease: Lease, interrupted: bool) -> None:
+        stock, fault = self.book.stocks.get(lease.pool), None
+        if stock and stock.pool.release:
+            if interrupted:  # The command that a crashed server started may still be running.
+                await asyncio.sleep(stock.pool.timeout)
+            try:
+                (await hardware.run(stock, stock.pool.release, lease)).checked()
+            except CommandError as error:
+                fault = f"release failed: {error}"
+                logs.error("cells drained", pool=lease.pool, lease=lease.id, reason=fault)
+        await self._persist(lambda: self.book.drop(lease, fault))
+        self._resetting.discard(lease.id)
+        if stock:
+            self._ask_status[stock.name].set()
+
+    async def _persist(self, write: Callable[[], T]) -> T:
+        """For what has already happened to the hardware, and so must reach the disk some day."""
+        while True:
+            with suppress(Unavailable):
+                return write()
+            await asyncio.sleep(1)
+
+    async def _follow_status(self, stock: Stock) -> None:
+        assert stock.pool.status
+        asked = self._ask_status[stock.name]
+        while True:
+            asked.clear()
+            try:
+                done = (await hardware.run(stock, stock.pool.status)).checked()
+                kept_back, doubt = hardware.parse_status(done.stdout), None
+            except CommandError as error:
+                kept_back, doubt = {}, f"status failed: {error}"
+            if doubt and not (stock.doubt or "").startswith("status failed"):
+                logs.error("no cell is given out", pool=stock.name, reason=doubt)
+            if (kept_back, doubt) != (stock.kept_back, stock.doubt):
+                stock.set_status(kept_back, doubt)
+                self.book.changed(stock)
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(asked.wait(), stock.pool.interval)
+
+    async def _tick(self) -> None:
+        last, pruned_at = self.book.now(), -math.inf
+        while True:
+            await asyncio.sleep(TICK)
+            now = self.book.now()
+            if now - last > PAUSE:
+                self.book.came_back()
+            last = now
+            try:
+                self.book.expire()
+                if now - pruned_at > KEY_LIFETIME / 24:
+                    with self.book.ledger.transaction():
+                        self.book.ledger.forget_tries(before=now - KEY_LIFETIME)
+                    pruned_at = now
+            except Unavailable:
+                self.book.came_back()  # A full disk refuses renewals too.

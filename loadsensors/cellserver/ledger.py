@@ -1,0 +1,133 @@
+"""The ledger on disk. When a method returns, its change survives a crash or a power cut."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from loadsensors.cells.model import Lease
+from loadsensors.errors import Error, Unavailable
+
+#: Step N takes format N to N + 1. Add steps, and never change one.
+MIGRATIONS = (
+    """
+    CREATE TABLE leases (id TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
+    -- Whatever the code above it does, this key cannot hold a cell twice.
+    CREATE TABLE held (pool TEXT, cell TEXT, lease TEXT NOT NULL, PRIMARY KEY (pool, cell))
+        WITHOUT ROWID;
+    CREATE TABLE drains (pool TEXT, cell TEXT, reason TEXT NOT NULL, since REAL NOT NULL,
+        PRIMARY KEY (pool, cell)) WITHOUT ROWID;
+    CREATE TABLE retries (owner TEXT, key TEXT, request BLOB NOT NULL, lease TEXT NOT NULL,
+        at REAL NOT NULL, PRIMARY KEY (owner, key)) WITHOUT ROWID;
+    CREATE TABLE history (pool TEXT NOT NULL, cell TEXT NOT NULL, owner TEXT NOT NULL, job TEXT,
+        lease TEXT NOT NULL, note TEXT NOT NULL, since REAL NOT NULL, until REAL NOT NULL,
+        outcome TEXT NOT NULL);
+    CREATE INDEX history_by_time ON history (pool, until);
+    -- What the link to Grid Engine must remember, such as the holds that are ours.
+    CREATE TABLE memos (kind TEXT, key TEXT, record BLOB NOT NULL, PRIMARY KEY (kind, key))
+        WITHOUT ROWID;
+    """,
+)
+
+
+class Drained(Struct, frozen=True):
+    reason: str
+    since: float
+
+
+class Retry(Struct, frozen=True):
+    """An Idempotency-Key, with a digest of the request that it was first used for."""
+
+    key: str
+    request: bytes
+
+
+class Ledger:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._db = sqlite3.connect(path, isolation_level=None)
+            self._migrate()
+            self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.execute("PRAGMA synchronous = FULL")
+        except sqlite3.Error as error:
+            raise Error(f"cannot open the ledger {path}: {error}") from None
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        try:
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                yield
+        except sqlite3.OperationalError as error:
+            raise Unavailable(f"the ledger cannot be written: {error}") from None
+
+    def leases(self) -> list[Lease]:
+        rows = self._db.execute("SELECT record FROM leases")
+        return [msgspec.json.decode(record, type=Lease) for (record,) in rows]
+
+    def drains(self) -> list[tuple[str, str, Drained]]:
+        rows = self._db.execute("SELECT pool, cell, reason, since FROM drains")
+        return [(pool, cell, Drained(reason, since)) for pool, cell, reason, since in rows]
+
+    def memos(self, kind: str) -> dict[str, bytes]:
+        return dict(self._db.execute("SELECT key, record FROM memos WHERE kind = ?", [kind]))
+
+    def earlier_try(self, owner: str, key: str) -> tuple[bytes, str] | None:
+        """The request's digest, and its lease."""
+        select = "SELECT request, lease FROM retries WHERE owner = ? AND key = ?"
+        found: tuple[bytes, str] | None = self._db.execute(select, [owner, key]).fetchone()
+        return found
+
+    # These run inside a transaction.
+
+    def remove(self, lease: Lease) -> None:
+        self._db.execute("DELETE FROM leases WHERE id = ?", [lease.id])
+        cells = [(lease.pool, cell) for cell in lease.cells]
+        self._db.executemany("DELETE FROM held WHERE pool = ? AND cell = ?", cells)
+
+    def add(self, lease: Lease) -> None:
+        self._db.execute("INSERT INTO leases VALUES (?, ?)", [lease.id, msgspec.json.encode(lease)])
+        cells = [(lease.pool, cell, lease.id) for cell in lease.cells]
+        self._db.executemany("INSERT INTO held VALUES (?, ?, ?)", cells)
+
+    def add_history(self, lease: Lease, cells: Iterable[str], until: float, outcome: str) -> None:
+        rest = lease.owner, lease.job, lease.id, lease.note, lease.since, until, outcome
+        rows = [(lease.pool, cell, *rest) for cell in cells]
+        self._db.executemany("INSERT INTO history VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def add_try(self, retry: Retry, lease: Lease) -> None:
+        row = lease.owner, retry.key, retry.request, lease.id, lease.since
+        self._db.execute("INSERT OR REPLACE INTO retries VALUES (?, ?, ?, ?, ?)", row)
+
+    def forget_tries(self, before: float) -> None:
+        self._db.execute("DELETE FROM retries WHERE at < ?", [before])
+
+    def set_drained(self, pool: str, cell: str, drained: Drained | None) -> None:
+        self._db.execute("DELETE FROM drains WHERE pool = ? AND cell = ?", [pool, cell])
+        if drained:
+            row = pool, cell, drained.reason, drained.since
+            self._db.execute("INSERT INTO drains VALUES (?, ?, ?, ?)", row)
+
+    def set_memo(self, kind: str, key: str, record: object | None) -> None:
+        self._db.execute("DELETE FROM memos WHERE kind = ? AND key = ?", [kind, key])
+        if record is not None:
+            row = kind, key, msgspec.json.encode(record)
+            self._db.execute("INSERT INTO memos VALUES (?, ?, ?)", row)
+
+    def _migrate(self) -> None:
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        if version > len(MIGRATIONS):
+            raise Error(
+                f"{self.path} has format {version}, from a newer loadsensors; upgrade this one"
+            )
+        if not version and self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            raise Error(f"{self.path} is some other program's database")
+        for reached, script in enumerate(MIGRATIONS[version:], version + 1):
+            self._db.executescript(f"BEGIN; {script}; PRAGMA user_version = {reached}; COMMIT")

@@ -1,0 +1,80 @@
+"""`loadsensors cells serve`."""
+
+import asyncio
+import resource
+import signal
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+from aiohttp import web
+
+from loadsensors import __version__, files, logs, sockets
+from loadsensors.cellserver import page
+from loadsensors.cellserver.api import Api
+from loadsensors.cellserver.book import Book
+from loadsensors.cellserver.keeper import Keeper
+from loadsensors.cellserver.ledger import Ledger
+from loadsensors.cellserver.metrics import Metrics
+from loadsensors.cellserver.web import MOST_BODY_BYTES, errors_as_json
+from loadsensors.config.model import Config
+from loadsensors.errors import ConfigError, Error, describe
+from loadsensors.systemd import Notifier
+
+
+def serve(config: Config) -> None:
+    if not config.cell_server.pools:
+        raise ConfigError(f"{config.source} has no pools under cell_server")
+    logs.configure(config.log.level, config.log.file or "stderr")
+    # Each watching host keeps a connection open.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
+    site = config.site
+    database = (
+        config.cell_server.database or (site.state_dir or site.run_dir) / "cells.db"
+    ).resolve()
+    with ExitStack() as stack:
+        _own(stack, database)
+        ledger = stack.enter_context(closing(Ledger(database)))
+        asyncio.run(_run(config, Book(ledger, config.cell_server.pools), stack))
+
+
+def _own(stack: ExitStack, path: Path) -> None:
+    lock = files.make_folder(path.parent) / f"{path.name}.lock"
+    stack.enter_context(files.locked(lock, busy=f"another cell server is using {path}"))
+
+
+async def _run(config: Config, book: Book, stack: ExitStack) -> None:
+    systemd, stop, keeper = Notifier(), asyncio.Event(), Keeper(book)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    app = web.Application(middlewares=[errors_as_json], client_max_size=MOST_BODY_BYTES)
+    app.add_routes(
+        [*Api(keeper, config.cell_server).routes(), *Metrics(book).routes(), *page.routes()]
+    )
+    # Cancelling lets a caller that hangs up leave the line.
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.2)
+    await runner.setup()
+    try:
+        for address in config.cell_server.listen:
+            await _listen(runner, address, stack)
+        keeper.start()
+        logs.info("cell server started", leases=len(book.leases), version=__version__)
+        systemd.ready()
+        while not stop.is_set():
+            systemd.alive()
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(stop.wait(), systemd.period)
+        systemd.stopping()
+    finally:
+        await runner.cleanup()
+
+
+async def _listen(runner: web.AppRunner, address: str, stack: ExitStack) -> None:
+    if address.startswith("unix:"):
+        _own(stack, path := Path(address.removeprefix("unix:")))
+        await web.SockSite(runner, sockets.listen(path), backlog=1024).start()
+        return
+    try:
+        await web.TCPSite(runner, *sockets.parse_address(address), backlog=1024).start()
+    except OSError as error:
+        raise Error(f"cannot listen on {address}: {describe(error)}") from None

@@ -1,0 +1,45 @@
+"""The cell server's `/metrics`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, get_args
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+
+from loadsensors.cells.model import CellState
+from loadsensors.cellserver.book import Book
+
+
+class Metrics:
+    def __init__(self, book: Book) -> None:
+        self._book = book
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.get("/metrics", self._scrape)]
+
+    def collect(self) -> Iterator[Any]:
+        cells = GaugeMetricFamily(
+            "loadsensors_cells", "Cells in each state.", labels=["pool", "state"]
+        )
+        held = GaugeMetricFamily(
+            "loadsensors_cells_held", "Cells that a user has.", labels=["pool", "user"]
+        )
+        waiting = GaugeMetricFamily(
+            "loadsensors_cells_waiting", "Requests in line.", labels=["pool"]
+        )
+        for stock in self._book.stocks.values():
+            view = stock.view()
+            states = Counter(cell.state for cell in view.cells)
+            for state in get_args(CellState):
+                cells.add_metric([view.name, state], states[state])
+            for user, count in Counter(cell.owner for cell in view.cells if cell.owner).items():
+                held.add_metric([view.name, user], count)
+            waiting.add_metric([view.name], len(view.waiting))
+        yield from (cells, held, waiting)
+
+    async def _scrape(self, request: web.Request) -> web.Response:
+        return web.Response(
+            body=generate_latest(self), headers={"Content-Type": CONTENT_TYPE_LATEST}
+        )

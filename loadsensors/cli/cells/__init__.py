@@ -1,0 +1,19 @@
+"""`loadsensors cells ...`."""
+
+import click
+
+from loadsensors.cli.lazy import LazyGroup
+
+_MODULES = {
+    "list": "listing",
+    **dict.fromkeys(("offers", "reserve", "renew", "release"), "leases"),
+    "run": "run",
+    **dict.fromkeys(("drain", "resume"), "drains"),
+    "history": "history",
+    "serve": "serve",
+}
+
+
+@click.group(cls=LazyGroup, modules={name: f"{__name__}.{own}" for name, own in _MODULES.items()})
+def cells() -> None:
+    """Request, watch and free shared hardware cells."""

@@ -1,0 +1,63 @@
+from collections.abc import Callable
+
+import click
+
+from loadsensors.cells.client import Client
+from loadsensors.cells.model import Lease
+from loadsensors.cli.cells.options import (
+    Which,
+    duration_option,
+    print_lease,
+    with_client,
+    with_terms,
+    with_which,
+)
+from loadsensors.cli.common import json_option, print_json
+from loadsensors.errors import Busy
+
+
+@click.command()
+@with_client
+@with_which
+@click.option("--limit", default=20, show_default=True, help="Show this many at most.")
+@json_option
+def offers(client: Client, which: Which, limit: int, as_json: bool) -> None:
+    """List the sets of cells that would satisfy a request now, the best first."""
+    from loadsensors.ranges import fold
+
+    found = client.offers(**which, limit=limit)
+    if as_json:
+        print_json(found)
+    else:
+        for cells in found:
+            click.echo(fold(cells))
+    if not found:
+        raise Busy("nothing that would do is free now")
+
+
+@click.command()
+@with_terms
+@duration_option("--for", "seconds", default="1h", show_default=True, help="When it expires.")
+@json_option
+def reserve(client: Client, take: Callable[[float], Lease], seconds: float, as_json: bool) -> None:
+    """Lease cells, all or none. Exits 3 if they are busy."""
+    print_lease(take(seconds), as_json)
+
+
+@click.command()
+@click.argument("lease")
+@with_client
+@duration_option("--for", "seconds", help="From now. Default: as long as before.")
+@json_option
+def renew(client: Client, lease: str, seconds: float | None, as_json: bool) -> None:
+    """Put off a lease's expiry."""
+    print_lease(client.renew(lease, seconds), as_json)
+
+
+@click.command()
+@click.argument("lease")
+@with_client
+@click.option("--ids", multiple=True, help="Give back only these.")
+def release(client: Client, lease: str, ids: tuple[str, ...]) -> None:
+    """Give back a lease, or some of its cells."""
+    client.release(lease, ids or None)

@@ -1,0 +1,104 @@
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from loadsensors import ranges
+from loadsensors.cells.client import Client
+from loadsensors.cells.model import Cell, PoolView
+from loadsensors.cli.cells.options import moment, with_client
+from loadsensors.cli.common import json_option, print_json, print_table, table
+from loadsensors.text import printable
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+COLUMNS = ("cells", "state", "owner", "job", "since", "lease", "note")
+#: A sign as well as a colour, for terminals and eyes that have none.
+SIGNS = {
+    "free": (".", "green"),
+    "leased": ("#", "blue"),
+    "resetting": ("r", "cyan"),
+    "drained": ("x", "red"),
+    "busy": ("b", "yellow"),
+    "broken": ("!", "red"),
+    "unknown": ("?", "magenta"),
+}
+ROW = 50
+
+
+@click.command("list")
+@with_client
+@click.option("--user", help="Only this user's cells.")
+@click.option("--watch", is_flag=True, help="Show a grid that follows each change.")
+@json_option
+def listing(client: Client, user: str | None, watch: bool, as_json: bool) -> None:
+    """Show who has which cells, and who waits."""
+    pool = _of_user(client.pool(), user)
+    if watch:
+        with suppress(KeyboardInterrupt):
+            _watch(client, pool, user, as_json)
+    elif as_json:
+        print_json(pool)
+    else:
+        click.echo(_headline(pool))
+        print_table(COLUMNS, _rows(pool))
+
+
+def _watch(client: Client, pool: PoolView, user: str | None, as_json: bool) -> None:
+    from rich.live import Live
+
+    while as_json:
+        print_json(pool, one_line=True)
+        pool = _of_user(client.pool(after=pool.version), user)
+    with Live(screen=True, auto_refresh=False) as screen:
+        while True:
+            screen.update(_grid(pool), refresh=True)
+            pool = _of_user(client.pool(after=pool.version), user)
+
+
+def _of_user(pool: PoolView, user: str | None) -> PoolView:
+    if user:
+        pool.cells = [cell for cell in pool.cells if cell.owner == user]
+        pool.leases = [lease for lease in pool.leases if lease.owner == user]
+        pool.waiting = [place for place in pool.waiting if place.owner == user]
+    return pool
+
+
+def _headline(pool: PoolView) -> str:
+    problem = f"; {pool.problem}" if pool.problem else ""
+    return printable(f"{pool.name}: {pool.free} of {pool.total} free{problem}")
+
+
+def _rows(pool: PoolView) -> list[tuple[object, ...]]:
+    alike: dict[tuple[object, ...], list[str]] = {}
+    for cell in pool.cells:
+        about = cell.state, cell.owner, cell.job, moment(cell.since), cell.lease, _remark(cell)
+        alike.setdefault(about, []).append(cell.id)
+    rows = [(ranges.fold(cells), *about) for about, cells in alike.items()]
+    return rows + [
+        (p.wants, "waiting", p.owner, p.job, moment(p.since), "", "") for p in pool.waiting
+    ]
+
+
+def _remark(cell: Cell) -> str:
+    reason = cell.reason and (f"draining: {cell.reason}" if cell.lease else cell.reason)
+    return "; ".join(filter(None, [cell.note, reason]))
+
+
+def _grid(pool: PoolView) -> "RenderableType":
+    from rich.console import Group
+    from rich.text import Text
+
+    grid, width = Text(), max((len(cell.id) for cell in pool.cells), default=0)
+    for index, cell in enumerate(pool.cells):
+        if index % ROW == 0:
+            grid.append(f"\n{cell.id:{width}}")
+        grid.append(" " * (index % 10 == 0))
+        grid.append(*SIGNS[cell.state])
+    legend = Text("  ").join(
+        Text(f"{sign} {state}", colour) for state, (sign, colour) in SIGNS.items()
+    )
+    return Group(
+        Text(_headline(pool), "bold"), grid, Text(), legend, Text(), table(COLUMNS, _rows(pool))
+    )

@@ -1,0 +1,132 @@
+"""The options that the cells commands share."""
+
+import os
+import time
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any, TypedDict
+
+import click
+
+from loadsensors.cells.client import Client
+from loadsensors.cells.model import MOST_SECONDS, Lease
+from loadsensors.cli.common import config_option, print_json
+from loadsensors.errors import Busy, ConfigError
+from loadsensors.units import parse_duration
+
+Command = Callable[..., None]
+
+
+class Which(TypedDict):
+    count: int | None
+    ids: tuple[str, ...] | None
+    set: str | None
+    where: dict[str, str]
+
+
+def parsed(function: Callable[[str], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
+    def callback(_: click.Context, __: click.Parameter, text: str | None) -> Any:
+        try:
+            return None if text is None else function(text)
+        except ValueError as error:
+            raise click.BadParameter(f'{error}, not "{text}"') from None
+
+    return callback
+
+
+def duration_option(*names: str, **settings: Any) -> Callable[[Command], Command]:
+    return click.option(*names, metavar="DURATION", callback=parsed(parse_duration), **settings)
+
+
+def with_client(command: Command) -> Command:
+    @click.option("--pool", help="Needed if there are several.")
+    @click.option(
+        "--server", envvar="LOADSENSORS_CELL_SERVER", metavar="URL", help="Overrides the config."
+    )
+    @config_option
+    @wraps(command)
+    def wrapper(
+        pool: str | None, server: str | None, config_path: Path | None, **rest: Any
+    ) -> None:
+        munge_socket = os.environ.get("LOADSENSORS_MUNGE_SOCKET")
+        if not server or config_path:
+            from loadsensors.config.cell_server import for_client
+
+            settings = for_client(config_path)
+            server = server or settings.url
+            munge_socket = munge_socket or str(settings.munge_socket or "")
+        try:
+            client = Client(server, pool, munge_socket=munge_socket)
+        except ValueError as error:
+            raise ConfigError(f'--server: {error}, not "{server}"') from None
+        command(client=client, **rest)
+
+    return wrapper
+
+
+def with_which(command: Command) -> Command:
+    @click.option("--count", type=int, help="Any this many.")
+    @click.option("--ids", multiple=True, help="Exactly these, such as c007+c[010-012].")
+    @click.option("--set", "named_set", metavar="NAME", help="One of the pool's sets.")
+    @click.option(
+        "--where", multiple=True, metavar="KEY=VALUE", help="Only cells with this attribute."
+    )
+    @wraps(command)
+    def wrapper(
+        count: int | None,
+        ids: tuple[str, ...],
+        named_set: str | None,
+        where: tuple[str, ...],
+        **rest: Any,
+    ) -> None:
+        if [count, ids or None, named_set].count(None) != 2:
+            raise click.UsageError("give one of --count, --ids and --set")
+        pairs = [each.partition("=") for text in where for each in text.split(",")]
+        filters = {key.strip(): value.strip() for key, equals, value in pairs if equals}
+        if len(filters) != len(pairs):
+            raise click.UsageError("--where takes KEY=VALUE, with each key once")
+        command(which=Which(count=count, ids=ids or None, set=named_set, where=filters), **rest)
+
+    return wrapper
+
+
+def with_terms(command: Command) -> Command:
+    """Passes `take`, which reserves for so many seconds."""
+
+    @with_client
+    @with_which
+    @click.option("--note", default="", help="Shown beside the lease.")
+    @click.option("--wait", is_flag=True, help="Stand in line if the cells are busy.")
+    @duration_option("--wait-for", help="Stand in line, for this long at most.")
+    @wraps(command)
+    def wrapper(
+        client: Client, which: Which, note: str, wait: bool, wait_for: float | None, **rest: Any
+    ) -> None:
+        def take(seconds: float) -> Lease:
+            patience = wait_for or (MOST_SECONDS if wait else 0)
+            try:
+                return client.reserve(**which, seconds=seconds, note=_text(note), wait=patience)
+            except Busy as error:
+                hint = "" if patience else ". Wait with --wait, or see: loadsensors cells list"
+                raise Busy(f"{error}{hint}") from None
+
+        command(client=client, take=take, **rest)
+
+    return wrapper
+
+
+def _text(argument: str) -> str:
+    return os.fsencode(argument).decode(errors="replace")
+
+
+def moment(seconds: float | None) -> str:
+    return "" if seconds is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+
+
+def print_lease(lease: Lease, as_json: bool) -> None:
+    if as_json:
+        print_json(lease)
+    else:
+        until = f"until {moment(lease.expires)}" if lease.expires else f"for job {lease.job}"
+        click.echo(f"lease {lease.id} {until}: {' '.join(lease.cells)}")

@@ -1,0 +1,73 @@
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+import click
+
+from loadsensors import commands
+from loadsensors.cells.client import Client
+from loadsensors.cells.model import Lease
+from loadsensors.cli.cells.options import duration_option, with_terms
+from loadsensors.errors import Error, NotFound
+from loadsensors.gridengine.wire import granted_variable
+
+PASSED_ON = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+TIME_TO_STOP = 10
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@with_terms
+@duration_option(
+    "--for",
+    "seconds",
+    default="1m",
+    show_default=True,
+    help="How long the lease outlives a killed `run`.",
+)
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(
+    client: Client, take: Callable[[float], Lease], seconds: float, command: tuple[str, ...]
+) -> None:
+    """Hold cells for as long as COMMAND runs. It finds their ids in SGE_HGR_<pool>."""
+    lease = take(seconds)
+    try:
+        env = {granted_variable(lease.pool): " ".join(lease.cells), "LOADSENSORS_LEASE": lease.id}
+        status = _supervise(commands.start(command, env=env), client, lease)
+    finally:
+        try:
+            with suppress(NotFound):
+                client.release(lease.id)
+        except Error as error:
+            click.echo(f"the lease {lease.id} is left to expire: {error}", err=True)
+    sys.exit(status if status >= 0 else 128 - status)
+
+
+def _supervise(process: "subprocess.Popen[bytes]", client: Client, lease: Lease) -> int:
+    def pass_on(number: int, _: object) -> None:
+        if number not in (signal.SIGINT, signal.SIGQUIT) or not _is_in_foreground():
+            process.send_signal(number)
+
+    for name in PASSED_ON:
+        signal.signal(getattr(signal, name), pass_on)
+    while True:
+        with suppress(subprocess.TimeoutExpired):
+            return process.wait(lease.seconds / 4)
+        try:
+            client.renew(lease.id)
+        except NotFound:
+            click.echo(f"the lease {lease.id} has ended, so the command is stopped", err=True)
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(TIME_TO_STOP)
+            commands.kill_tree(process)
+            return 1
+        except Error as error:
+            click.echo(f"cannot renew, and will try again: {error}", err=True)
+
+
+def _is_in_foreground() -> bool:
+    """Then the terminal sends its keys' signals to the command too."""
+    return os.isatty(0) and os.tcgetpgrp(0) == os.getpgrp()

@@ -1,0 +1,65 @@
+"""The `cell_server` section."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+from loadsensors.cells.pools import Pool
+from loadsensors.config import source
+from loadsensors.config.convert import build, convert
+from loadsensors.options import Doc, Parse
+from loadsensors.sockets import parse_address
+
+
+def _url(text: str) -> str:
+    from loadsensors.cells.transport import check_url
+
+    return check_url(text)
+
+
+def _listener(text: str) -> str:
+    if not text.startswith("unix:/"):
+        try:
+            parse_address(text)
+        except ValueError:
+            raise ValueError("expected unix:/PATH or HOST:PORT") from None
+    return text
+
+
+@dataclass(kw_only=True)
+class CellServer:
+    pools: Annotated[dict[str, Pool], Doc("Each key is a pool's name, and its complex's.")] = field(
+        default_factory=dict
+    )
+    url: Annotated[
+        str, Parse(_url, "URL"), Doc("How clients reach it. Default: the last of `listen`.")
+    ] = ""
+    listen: Annotated[
+        tuple[Annotated[str, Parse(_listener, "address")], ...],
+        Doc("`unix:/PATH` and `HOST:PORT`. Default: cells.sock in `run_dir`."),
+    ] = ()
+    database: Annotated[
+        Path | None, Doc("The ledger, on a local disk. Default: cells.db in `state_dir`.")
+    ] = None
+    managers: Annotated[
+        tuple[str, ...], Doc("Users who, like root, may drain and release any lease.")
+    ] = ()
+    munge_socket: Annotated[Path | None, Doc("Where munged listens. Default: MUNGE's own.")] = None
+
+    def fill_in(self, run_dir: Path) -> None:
+        own_socket = self.url if self.url.startswith("unix:") else f"unix:{run_dir}/cells.sock"
+        self.listen = self.listen or (own_socket,)
+        last = self.listen[-1]
+        self.url = self.url or (last if last.startswith("unix:") else f"http://{last}")
+
+
+def for_client(path: Path | None) -> CellServer:
+    """Only how to reach the server. Loading pools and probes would double a command's time."""
+    path = path or source.locate()
+    sections = source.read(path).items() if path else {}
+    server = CellServer()
+    if "cell_server" in sections:
+        server = build(CellServer, sections["cell_server"], skip={"pools"})
+    run_dir = sections.get("run_dir")
+    server.fill_in(convert(Path, run_dir) if run_dir and not run_dir.is_empty else source.RUN_DIR)
+    return server

@@ -1,0 +1,38 @@
+"""Finding and reading the config file."""
+
+import os
+from pathlib import Path
+
+from loadsensors.config import document
+from loadsensors.errors import ConfigError
+from loadsensors.gridengine import install
+from loadsensors.units import MIB
+
+MOST_BYTES = MIB
+SYSTEM_CONFIG = Path("/etc/loadsensors/config.yaml")
+RUN_DIR, STATE_DIR = Path("/run/loadsensors"), Path("/var/lib/loadsensors")
+
+
+def locate() -> Path | None:
+    """The config that is used when none is named. None means the built-in one."""
+    named = os.environ.get("LOADSENSORS_CONFIG")
+    return Path(named) if named else standard_config()
+
+
+def standard_config() -> Path | None:
+    """The config that a sensor finds without any help."""
+    common = install.common_dir()
+    places = [common / "loadsensors.yaml"] if common else []
+    # A dangling link is a config that we cannot read, and no reason to use another.
+    return next(filter(os.path.lexists, [*places, SYSTEM_CONFIG]), None)
+
+
+def read(path: Path) -> document.Entry:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    if len(content) > MOST_BYTES:
+        raise ConfigError(f"{path}: the config is over {MOST_BYTES // MIB} MiB")
+    return document.parse(content, str(path))
