@@ -1,0 +1,124 @@
+"""Who is calling: peer credentials on the Unix socket, and MUNGE over TCP."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from loadsensors.cells import munge
+from loadsensors.cells.client import Forbidden
+from tests.cellserver.users import FOUR, request, states
+from tests.support.programs import environment, require
+from tests.support.waiting import wait_for
+
+LEASES, ONE = "/v1/pools/cells/leases", b'{"count": 1}'
+
+
+@pytest.fixture(scope="module")
+def munged():
+    """The socket of a munged with a key of its own."""
+    program = shutil.which("munged", path="/usr/sbin:/usr/bin")
+    require(None if program else "needs munge")
+    with tempfile.TemporaryDirectory(prefix="munge-", dir="/tmp") as name:
+        (folder := Path(name)).chmod(0o755)
+        (folder / "key").touch(0o600)
+        (folder / "key").write_bytes(os.urandom(128))
+        files = [f"--{kind}-file={folder}/{kind}" for kind in ("key", "pid", "seed")]
+        with subprocess.Popen(
+            [program, "--foreground", f"--socket={folder}/socket", *files]
+        ) as daemon:
+            try:
+                wait_for((folder / "pid").exists)
+                yield f"{folder}/socket"
+            finally:
+                daemon.kill()
+
+
+@pytest.fixture
+def port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@pytest.fixture
+def on_tcp(start_cell_server, munged, port):
+    listen = f"listen: ['unix:DIR/cells.sock', '127.0.0.1:{port}']"
+    return start_cell_server(f"{FOUR}\n{listen}\nmunge_socket: {munged}")
+
+
+@pytest.fixture
+def nobody(request):
+    require("needs root" if os.geteuid() else None)
+    program = request.getfixturevalue("installed") / "loadsensors"
+
+    def cells(server, command, *arguments):
+        argv = [program, "cells", command, "-c", server.config, *arguments]
+        options = {"capture_output": True, "text": True, "timeout": 60}
+        return subprocess.run(argv, user="nobody", cwd="/", env=environment(), **options)
+
+    return cells
+
+
+@pytest.mark.parametrize("way", ["unix", "tcp"])
+def test_nobody_renews_or_releases_the_lease_of_another(request, start_cell_server, nobody, way):
+    server = request.getfixturevalue("on_tcp") if way == "tcp" else start_cell_server(FOUR)
+    with closing(server.client()) as root:
+        ours = root.reserve(ids="c[1-2]")
+        for arguments in (["renew"], ["release"], ["release", "--ids", "c1"]):
+            done = nobody(server, *arguments, ours.id)
+            assert (done.returncode, done.stderr) == (1, f"the lease {ours.id} is root's\n")
+        for deed in ("drain", "resume"):
+            assert f"managers may {deed}" in nobody(server, deed, "c4").stderr
+        assert root.pool().leases == [ours]
+
+        theirs = json.loads(nobody(server, "reserve", "--ids", "c[3-4]", "--json").stdout)
+        assert theirs["owner"] == "nobody"
+        assert nobody(server, "renew", theirs["id"]).returncode == 0
+        assert nobody(server, "release", theirs["id"], "--ids", "c3").returncode == 0
+        with pytest.raises(Forbidden):
+            root.renew(theirs["id"])
+        root.release(theirs["id"])
+        outcomes = [use.outcome for use in root.history(user="nobody").uses]
+        assert outcomes == ["released", "released by root"]
+
+
+def test_a_manager_may_drain_and_release_any_lease(start_cell_server, nobody):
+    server = start_cell_server(f"{FOUR}\nmanagers: [nobody]")
+    with closing(server.client()) as root:
+        assert nobody(server, "release", root.reserve(1).id).returncode == 0
+    assert nobody(server, "drain", "c4").returncode == 0
+    assert states(server) == {"free": "c[1-3]", "drained": "c4"}
+
+
+def test_over_tcp_anyone_may_read_but_a_change_needs_a_credential(on_tcp, port):
+    assert request(on_tcp, "GET", "/v1/pools/cells", port=port)[0] == 200
+    for header in (None, "Basic cm9vdDo=", "MUNGE nonsense", "MUNGE \xe9"):
+        headers = header and {"Authorization": header}
+        assert request(on_tcp, "POST", LEASES, ONE, headers, port)[0] == 403
+    assert states(on_tcp) == {"free": "c[1-4]"}
+
+
+def test_a_credential_is_good_once_and_for_its_own_request(on_tcp, munged, port):
+    def signed(*what):
+        return {"Authorization": munge.sign(*what, munged)}
+
+    headers = signed("POST", LEASES, ONE)
+    status, lease = request(on_tcp, "POST", LEASES, ONE, headers, port)
+    assert status == 201
+    status, problem = request(on_tcp, "POST", LEASES, ONE, headers, port)
+    assert status == 403 and "Replayed" in problem["error"]
+    path = f"/v1/leases/{lease['id']}"
+    for meant, sent in [
+        (("POST", LEASES, ONE), ("POST", LEASES, b'{"count": 3}')),
+        (("GET", path, b""), ("DELETE", path, b"")),
+        (("DELETE", f"{path}?ids=c2", b""), ("DELETE", path, b"")),
+    ]:
+        status, problem = request(on_tcp, *sent, signed(*meant), port)
+        assert status == 403 and "another request" in problem["error"]
+    assert states(on_tcp) == {"leased": "c1", "free": "c[2-4]"}

@@ -1,0 +1,180 @@
+"""The book on a real ledger, against a model made of dicts and sets."""
+
+import sqlite3
+import tempfile
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+
+from loadsensors.cells.model import Ask
+from loadsensors.cells.pools import Pool
+from loadsensors.cellserver.book import GRACE, Book, terms
+from loadsensors.cellserver.ledger import Ledger, Retry
+from loadsensors.errors import NotFound
+
+CELLS = tuple(f"c{number}" for number in range(1, 9))
+SOME_CELLS = st.sets(st.sampled_from(CELLS), min_size=1, max_size=3)
+SECONDS = st.sampled_from([10, 100, 1000])
+INDEX = st.integers(0, len(CELLS))
+
+
+@dataclass
+class Promise:
+    owner: str
+    cells: set
+    seconds: float
+    expires: float
+
+
+class Leases(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.folder = tempfile.TemporaryDirectory()
+        self.path = Path(self.folder.name) / "cells.db"
+        self.now = 1e9
+        self.held, self.resetting, self.drained = {}, set(), set()
+        self.keys, self.ended, self.history = {}, set(), Counter()
+        self.open(len(CELLS), resets=False)
+
+    def teardown(self):
+        self.book.ledger.close()
+        self.folder.cleanup()
+
+    def open(self, size, resets):
+        self.pool, self.resets, self.back_at = set(CELLS[:size]), resets, self.now
+        pool = Pool(ids=CELLS[:size], release=("reset",) if resets else None)
+        self.book = Book(Ledger(self.path), {"cells": pool}, lambda: self.now)
+        self.stock = self.book.stock("cells")
+
+    def leased(self):
+        return {cell for promise in self.held.values() for cell in promise.cells}
+
+    def free(self):
+        return self.pool - self.leased() - self.resetting - self.drained
+
+    def choose(self, index):
+        lease_id = list(self.held)[index % len(self.held)]
+        return self.book.held(lease_id), self.held[lease_id]
+
+    def end(self, lease_id, cells, outcome):
+        self.history.update((lease_id, cell, outcome) for cell in cells)
+        self.resetting |= cells if self.resets else set()
+        self.held[lease_id].cells = self.held[lease_id].cells - cells
+        if not self.held[lease_id].cells:
+            del self.held[lease_id]
+            self.ended.add(lease_id)
+
+    @rule(wanted=st.integers(1, 4) | SOME_CELLS, owner=st.sampled_from("ab"), seconds=SECONDS)
+    def reserve(self, wanted, owner, seconds):
+        if isinstance(wanted, int):
+            ask, count, eligible = Ask(count=wanted), wanted, self.free()
+        else:
+            ids = tuple(sorted(wanted & self.pool)) or CELLS[:1]
+            ask, count, eligible = Ask(ids=ids), len(ids), self.free().intersection(ids)
+        offer = next(self.stock.layout.wish(ask).offers(self.stock.free), None)
+        assert bool(offer) == (len(eligible) >= count)
+        if offer:
+            retry = Retry(str(len(self.keys)), b"digest")
+            lease = self.book.take(self.stock, offer, terms(owner, seconds), retry)
+            assert len(lease.cells) == count and set(lease.cells) <= eligible
+            assert lease.id not in self.held.keys() | self.ended
+            self.held[lease.id] = Promise(owner, set(lease.cells), seconds, self.now + seconds)
+            self.keys[owner, retry] = lease.id
+
+    @precondition(lambda self: self.held)
+    @rule(index=INDEX, seconds=st.none() | SECONDS)
+    def renew(self, index, seconds):
+        lease, promise = self.choose(index)
+        self.book.renew(lease, seconds)
+        promise.seconds = seconds or promise.seconds
+        promise.expires = self.now + promise.seconds
+
+    @precondition(lambda self: self.held)
+    @rule(index=INDEX, count=st.none() | st.integers(1, 3))
+    def release(self, index, count):
+        lease, promise = self.choose(index)
+        cells = set(sorted(promise.cells)[:count])
+        self.book.give_back(lease, "released", count and cells)
+        self.end(lease.id, cells, "released")
+
+    @precondition(lambda self: self.held)
+    @rule(index=INDEX)
+    def release_more_than_the_lease_has(self, index):
+        with pytest.raises(NotFound):
+            self.book.give_back(self.choose(index)[0], "released", [*CELLS, "c9"])
+
+    @precondition(lambda self: self.resetting)
+    @rule(fails=st.booleans())
+    def finish_a_reset(self, fails):
+        lease = self.stock.holders[min(self.resetting)]
+        self.book.drop(lease, "stuck" if fails else None)
+        self.resetting -= set(lease.cells)
+        self.drained |= set(lease.cells) if fails else set()
+
+    @rule(cells=SOME_CELLS)
+    def drain(self, cells):
+        self.book.drain(self.stock, cells & self.pool, "repair")
+        self.drained |= cells & self.pool
+
+    @rule(cells=SOME_CELLS)
+    def resume(self, cells):
+        self.book.resume(self.stock, cells & self.pool)
+        self.drained -= cells & self.pool
+
+    @rule(seconds=st.sampled_from([1, 10, 60, 400]))
+    def pass_time(self, seconds):
+        self.now += seconds
+        self.book.expire()
+        for lease_id, promise in list(self.held.items()):
+            could_renew = self.now - self.back_at > min(promise.seconds, GRACE)
+            if self.now > promise.expires and could_renew:
+                self.end(lease_id, promise.cells, "expired")
+
+    @rule(away=st.sampled_from([0, 50, 5000]), size=st.integers(4, 8), resets=st.booleans())
+    def restart(self, away, size, resets):
+        self.book.ledger.close()
+        self.now += away
+        self.open(size, resets)
+
+    @invariant()
+    def the_book_shows_what_was_promised(self):
+        view = self.stock.view()
+        assert {
+            lease.id: Promise(lease.owner, set(lease.cells), lease.seconds, lease.expires)
+            for lease in view.leases
+            if lease.state == "held"
+        } == self.held
+        assert {cell.id: cell.state for cell in view.cells} == (
+            dict.fromkeys(self.pool, "free")
+            | dict.fromkeys(self.drained & self.pool, "drained")
+            | dict.fromkeys(self.leased(), "leased")
+            | dict.fromkeys(self.resetting, "resetting")
+        )
+        assert (view.free, view.total) == (len(self.free()), len(self.pool))
+
+    @invariant()
+    def a_retry_finds_its_own_lease_or_hears_that_it_ended(self):
+        for (owner, retry), lease_id in self.keys.items():
+            assert self.book.earlier_try("someone else", retry) is None
+            if lease_id in self.held:
+                assert self.book.earlier_try(owner, retry).id == lease_id
+            else:
+                with pytest.raises(NotFound):
+                    self.book.earlier_try(owner, retry)
+
+    @invariant()
+    def all_is_committed(self):
+        with closing(sqlite3.connect(self.path)) as db:
+            taken = {cell for (cell,) in db.execute("SELECT cell FROM held")}
+            assert taken == self.leased() | self.resetting
+            assert Counter(db.execute("SELECT lease, cell, outcome FROM history")) == self.history
+
+
+TestLeases = Leases.TestCase
+TestLeases.settings = settings(max_examples=60, stateful_step_count=50)

@@ -1,0 +1,96 @@
+"""`loadsensors cells run`."""
+
+import os
+import pty
+import signal
+import sys
+from contextlib import closing, contextmanager
+
+import pytest
+
+from tests.cellserver.users import FOUR, background, states, view, wait_for_states
+from tests.support.waiting import wait_for
+
+# It lasts until its input ends, and exits with the number of the first signal that it gets.
+COMMAND = """
+import signal, sys
+for number in signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGUSR1:
+    signal.signal(number, lambda number, _: sys.exit(number))
+print("ready", flush=True)
+sys.stdin.read()
+"""
+
+
+@pytest.fixture
+def server(start_cell_server):
+    return start_cell_server(FOUR)
+
+
+def hear_signals():
+    """Tests that a shell runs in the background, or under nohup, start with these ignored."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
+@contextmanager
+def running(server, *arguments, **options):
+    argv = "--ids", "c1", *arguments, "--", sys.executable, "-c", COMMAND
+    with background(server, "run", *argv, preexec_fn=hear_signals, **options) as run:
+        assert run.stdout.readline() == "ready\n"
+        yield run
+
+
+@pytest.mark.parametrize(("ending", "status"), [("exit 7", 7), ("kill -9 $$", 137)])
+def test_the_command_gets_its_cells_and_its_status_is_passed_on(server, ending, status):
+    done = server.cells("run", "--count", 2, "--", "sh", "-c", f"echo $SGE_HGR_cells; {ending}")
+    assert (done.returncode, done.stdout) == (status, "c1 c2\n")
+    assert states(server) == {"free": "c[1-4]"}
+
+
+def test_a_command_that_cannot_start_keeps_no_cell(server):
+    done = server.cells("run", "--count", 1, "--", "/no/such")
+    assert done.returncode == 1 and done.stderr.startswith("cannot run /no/such")
+    assert states(server) == {"free": "c[1-4]"}
+
+
+def test_the_lease_is_renewed_while_run_lives_and_expires_once_it_is_killed(server):
+    with running(server, "--for", "4s") as run:
+        (first,) = view(server).leases
+        wait_for(lambda: view(server).leases[0].expires > first.expires + 1.5)
+        run.kill()
+        wait_for_states(server, free="c[1-4]")
+    with closing(server.client()) as client:
+        assert [use.outcome for use in client.history().uses] == ["expired"]
+
+
+def test_signals_reach_the_command_and_the_cells_come_back(server):
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGUSR1):
+        with running(server, start_new_session=True) as run:
+            run.send_signal(number)
+            assert run.wait(30) == number
+        assert states(server) == {"free": "c[1-4]"}
+
+
+def test_a_signal_in_the_first_instant_reaches_the_command_too(server):
+    for _ in range(3):
+        done = server.cells("run", "--count", 1, "--", "sh", "-c", "kill $PPID; exec sleep 20")
+        assert done.returncode == 128 + signal.SIGTERM
+        assert states(server) == {"free": "c[1-4]"}
+
+
+def test_an_interrupt_reaches_a_command_that_was_detached_from_its_terminal(server):
+    keyboard, terminal = pty.openpty()
+    try:
+        with running(server, stdin=terminal, start_new_session=True) as run:
+            run.send_signal(signal.SIGINT)
+            assert run.wait(30) == signal.SIGINT
+    finally:
+        os.close(keyboard)
+        os.close(terminal)
+
+
+def test_the_command_is_stopped_when_its_lease_is_taken_away(server):
+    with running(server, "--for", "4s") as run, closing(server.client()) as client:
+        client.release(client.pool().leases[0].id)
+        assert run.wait(30) == 1
+        assert "has ended, so the command is stopped" in run.stderr.read()
