@@ -1,5 +1,6 @@
 """The `loadsensors` executable: the command line, and the programs behind the launchers."""
 
+import os
 import sys
 from importlib import import_module
 
@@ -7,6 +8,8 @@ from importlib import import_module
 PROGRAMS = {
     "_sensor": "loadsensors.sensor.main",
     "_prolog": "loadsensors.hooks.prolog",
+    "_epilog": "loadsensors.hooks.epilog",
+    "_jsv": "loadsensors.hooks.jsv",
     "_starter": "loadsensors.hooks.starter",
 }
 
@@ -14,7 +17,9 @@ PROGRAMS = {
 def main() -> None:
     program = PROGRAMS.get(sys.argv[1]) if len(sys.argv) > 1 else None
     if program:
-        sys.exit(import_module(program).main(*sys.argv[2:]))
+        status = import_module(program).main(*sys.argv[2:])
+        sys.stdout.flush()
+        os._exit(status)  # Tidying up the interpreter would add 30 ms to each job's start.
     import_module("loadsensors.cli.main").main()
 
 

@@ -10,8 +10,9 @@ from loadsensors.admin import installation, setup
 from loadsensors.admin.step import Scene
 from loadsensors.admin.steps.capacities import Capacities, needs
 from loadsensors.admin.steps.complexes import Complexes
+from loadsensors.cells.client import Client
 from loadsensors.config.model import Config
-from loadsensors.errors import ConfigError
+from loadsensors.errors import ConfigError, Error
 from loadsensors.gridengine import install, qhost
 from loadsensors.gridengine.hosts import HostIndex, same_host, short_name
 from loadsensors.gridengine.wire import GLOBAL
@@ -136,6 +137,32 @@ def _gpus(patient: Patient) -> Iterator[Finding]:
                 yield Finding(trouble, cure, (host,))
 
 
+def _cells(patient: Patient) -> Iterator[Finding]:
+    server = patient.config.cell_server
+    for name, pool in server.pools.items():
+        try:
+            view = Client(server.url, name, timeout=5, patience=0).pool()
+        except Error as error:
+            yield Finding(str(error), "systemctl restart loadsensors-cells, on the server's host")
+            continue
+        if view.total != len(pool.ids):
+            yield Finding(
+                f"the server's pool {name} is not the config's", "restart the cell server"
+            )
+        if view.problem:
+            cure = f"for Grid Engine: {RUN_SETUP}, and qconf -ah the server's host"
+            yield Finding(f"pool {name}: {view.problem}", cure)
+        for lease in view.lost:
+            host = (lease.booking.attempt.host,) if lease.booking else ()
+            problem = f"job {lease.job} vanished, and may still use {ranges.fold(lease.cells)}"
+            yield Finding(problem, "end its processes; the cells then come back", host)
+        for cell in view.cells:
+            # An administrator's own drains end in [their name], and are no problem.
+            if cell.state == "drained" and not str(cell.reason).endswith("]"):
+                cure = "check them, then: loadsensors cells resume IDS"
+                yield Finding(f"drained: {cell.reason}", cure, (cell.id,))
+
+
 def _capacities(patient: Patient) -> Iterator[Finding]:
     for need in needs(patient.config, patient.cluster):
         name, held = need.complex.name, patient.scene.read(need.setting)
@@ -192,6 +219,7 @@ CHECKS: tuple[Callable[[Patient], Iterable[Finding]], ...] = (
     _host_names,
     _reports,
     _gpus,
+    _cells,
     _capacities,
     _pushers,
     _global_probes,

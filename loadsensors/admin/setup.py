@@ -1,15 +1,19 @@
 """Brings a cluster to what a config needs, or back to what it was."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from loadsensors import files, ranges
 from loadsensors.admin import installation
 from loadsensors.admin.journal import journal_path
+from loadsensors.admin.settings import Setting
 from loadsensors.admin.step import Change, Scene, Step
 from loadsensors.admin.steps.capacities import Capacities
 from loadsensors.admin.steps.complexes import Complexes
 from loadsensors.admin.steps.hooks import Hooks
+from loadsensors.admin.steps.jsv import Jsv, JsvNotes
+from loadsensors.admin.steps.pools import Pools
 from loadsensors.admin.steps.rights import Rights
 from loadsensors.admin.steps.sensor import Sensor
 from loadsensors.admin.steps.starter import Starter, StarterNotes
@@ -26,6 +30,9 @@ STEPS: tuple[type[Step], ...] = (
     Hooks,
     StarterNotes,
     Starter,
+    JsvNotes,
+    Jsv,
+    Pools,
     Capacities,
 )
 
@@ -64,8 +71,7 @@ def apply(config: Config | None, progress: Progress) -> Iterator[Part]:
             assert config
             step.prepare(config, progress)
             changes, notes = step.plan(config), list(step.notes(config))
-            if changes:
-                step.apply(changes)
+            step.apply(config, changes)
             if changes or notes:
                 yield Part(step.title, changes, notes)
         for step in reversed(steps):
@@ -77,24 +83,27 @@ def apply(config: Config | None, progress: Progress) -> Iterator[Part]:
 
 
 def diff(changes: list[Change]) -> Iterator[str]:
-    """Lines that start with - or +, one pair for all the hosts that change alike."""
-    alike: dict[tuple[str, str, str | None, str | None], list[str]] = {}
+    """Lines that start with - or +, one pair for all the hosts, or cells, that change alike."""
+    alike: dict[tuple[str, str, str | None, str | None], list[Setting]] = {}
     for change in changes:
         store, target, name = change.setting
-        kind = f"complex {target}" if store == "complex" else store
-        alike.setdefault((kind, name, change.old, change.new), []).append(target)
-    for (kind, name, old, new), targets in alike.items():
+        old, new = change.old, change.new
+        if store == "complex":  # Its shortcut is its name, unless the site says otherwise.
+            old, new = (row and row.removeprefix(f"{target} ") for row in (old, new))
+        family = re.sub(r"(\.\D*)\d+$", r"\1", target if store == "complex" else name)
+        alike.setdefault((store, family, old, new), []).append(change.setting)
+    for (kind, _, old, new), group in alike.items():
+        targets = list(dict.fromkeys(setting.target for setting in group))
         where = ",".join(targets) if kind == "queue" else ranges.fold(targets)
+        name = ranges.fold({setting.name for setting in group if setting.name})
         for sign, value in (("-", old), ("+", new)):
             if value is not None:
                 yield f"{sign} {_line(kind, where, name, value)}"
 
 
 def _line(kind: str, where: str, name: str, value: str) -> str:
-    if kind.startswith("complex "):
-        return f"{kind} {value}"
     if kind == "exechost":
         return f"exechost {where}: complex_values {name}={value}"
-    if kind == "file":
-        return f"file {where}: {value}"
+    if kind in ("complex", "file"):
+        return f"{kind} {where}: {value}"
     return f"{kind} {where}: {name} {value}" if name else f"{kind} {where}"

@@ -48,6 +48,10 @@ class Step:
     def prepare(self, config: Config, progress: Progress) -> None:
         """Runs when the steps before this one have been applied."""
 
+    def will_drift(self, config: Config) -> Iterable[Setting]:
+        """Settings that a service will change, and so are saved even if this step leaves them."""
+        return ()
+
     def without_ours(self, record: Record, current: str | None) -> str | None:
         """What to leave of a setting that somebody changed after we did."""
         return record.before
@@ -55,8 +59,14 @@ class Step:
     def plan(self, config: Config) -> list[Change]:
         return self._changes(self.wanted(config).items())
 
-    def apply(self, changes: list[Change]) -> None:
+    def apply(self, config: Config, changes: list[Change]) -> None:
         journal = self.scene.journal
+        unsaved = [each for each in self.will_drift(config) if each not in journal.records]
+        if not changes and not unsaved:
+            return
+        for setting in unsaved:
+            value = self.scene.read(setting)
+            journal.records[setting] = Record(self.key, setting, value, value)
         for change in changes:
             earlier = journal.records.get(change.setting)
             before = self._original(earlier) if earlier else change.old

@@ -57,7 +57,7 @@ class Client:
     def pool(self, *, after: int | None = None, wait: float = 30, cells: bool = True) -> PoolView:
         """With `after`, waits until the version is another, or for `wait` seconds."""
         wait = 0 if after is None else wait
-        query = _query(after=after, wait=round(wait, 3) or None, cells=None if cells else "false")
+        query = _query(after=after, wait=round(wait, 3), cells=None if cells else "false")
         return self._transport.call("GET", self._path() + query, PoolView, wait=wait)
 
     def offers(
@@ -126,6 +126,14 @@ class Client:
     ) -> History:
         query = _query(ids=_ids(ids), user=user, since=since, until=until, limit=limit)
         return self._transport.call("GET", self._path("history") + query, History)
+
+    def why(self, job: int) -> list[str]:
+        """Sentences on what a Grid Engine job has or waits for."""
+        return self._transport.call("GET", f"/v1/jobs/{job}/why", list[str])
+
+    def submitted(self, lease: str) -> None:
+        """After a qsub with this lease, failed or not: gives it back unless a job names it."""
+        self._transport.call("POST", f"{_lease_path(lease)}/submitted", NoneType)
 
     def _path(self, *below: str) -> str:
         if self._pool is None:

@@ -37,6 +37,41 @@ class Drain(Struct, omit_defaults=True, forbid_unknown_fields=True):
     reason: Text = ""
 
 
+class Attempt(Struct, frozen=True):
+    """One start of a job. A requeued job's late epilog must not end its next start's lease."""
+
+    host: Text
+    shepherd: Text
+    folder: Text
+    #: The extra group id of its processes.
+    group: int
+
+
+class Ending(Struct, frozen=True):
+    attempt: Attempt
+    #: None if the job did not get to run.
+    exit_status: int | None
+
+
+class Survivors(Struct, frozen=True):
+    attempt: Attempt
+    count: int
+
+
+class Booking(Struct, frozen=True):
+    """How a running job holds its lease."""
+
+    attempt: Attempt
+    at: float
+    #: What the scheduler has booked: of the pool's count, and of single cells' consumables.
+    count: int = 0
+    cells: tuple[str, ...] = ()
+    #: The lease was there before the job.
+    reserved: bool = False
+    #: The job is gone without its epilog, and its processes may not be.
+    lost: bool = False
+
+
 class Lease(Struct, kw_only=True, frozen=True):
     id: str
     pool: str
@@ -52,6 +87,7 @@ class Lease(Struct, kw_only=True, frozen=True):
     state: Literal["acquiring", "held", "releasing"] = "held"
     #: Grid Engine's JOB.TASK.
     job: str | None = None
+    booking: Booking | None = None
 
 
 CellState = Literal["free", "leased", "resetting", "drained", "busy", "broken", "unknown"]
@@ -86,6 +122,8 @@ class PoolView(Struct, kw_only=True):
     #: Grid Engine has been told what its jobs may have.
     in_force: bool = False
     problem: str | None = None
+    #: Leases of jobs that vanished. Their hosts are asked whether anything of them is left.
+    lost: list[Lease] = []
     cells: list[Cell] = []
     leases: list[Lease] = []
     waiting: list[Waiting] = []

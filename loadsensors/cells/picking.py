@@ -36,7 +36,10 @@ class Wish:
             return iter(())
         found = re.finditer("1+", format(free, "b")[::-1])
         runs = sorted((run.end() - run.start(), run.start()) for run in found)
-        return self._windows(runs) if self.contiguous else self._fragments(runs)
+        if self.contiguous:
+            return self._windows(runs)
+        shifts = range(min(self.count, free.bit_count() - self.count + 1))
+        return (offer for shift in shifts for offer in self._fragments(runs, shift))
 
     def _windows(self, runs: list[tuple[int, int]]) -> Iterator[int]:
         window = (1 << self.count) - 1
@@ -46,9 +49,11 @@ class Wish:
                 for at in range(start + shift, start + length - self.count + 1, self.count):
                     yield window << at
 
-    def _fragments(self, runs: list[tuple[int, int]]) -> Iterator[int]:
+    def _fragments(self, runs: list[tuple[int, int]], skip: int) -> Iterator[int]:
         offer, missing = 0, self.count
         for length, start in runs:
+            skipped = min(length, skip)
+            length, start, skip = length - skipped, start + skipped, skip - skipped
             while length:
                 taken = min(length, missing)
                 offer |= ((1 << taken) - 1) << start

@@ -23,6 +23,9 @@ class Pool:
     sets: Annotated[
         dict[str, Ids], Doc("`name: ids`. If there are any, only these combinations are leased.")
     ] = field(default_factory=dict)
+    keep_failed: Annotated[
+        Duration | None, Doc("How long a failed job's cells stay leased to its owner.")
+    ] = None
     status: Annotated[
         CommandLine | None, Doc("Prints `IDS busy` and `IDS broken` lines, for cells to keep back.")
     ] = None

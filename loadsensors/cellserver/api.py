@@ -98,13 +98,17 @@ class Api:
         async with self._historian:
             now = self._book.now()
             period = query.since, min(query.until or now, now)
+            if query.since and query.since > period[1]:
+                raise Refused("`since` is after `until`, or in the future")
             question = history.Question(
                 stock.name, len(stock.pool.ids), cells, query.user, *period, query.limit
             )
             held = [lease for lease in self._book.leases.values() if lease.state == "held"]
-            return answer(
-                await asyncio.to_thread(history.answer, self._book.ledger.path, question, held, now)
-            )
+            path = self._book.ledger.path
+            past = await asyncio.to_thread(history.answer, path, question, held, now)
+        if query.ids and not past.users:  # Only then, for a cell that has left may have a past.
+            stock.layout.known(query.ids)
+        return answer(past)
 
     async def _reserve(self, request: web.Request) -> web.Response:
         caller = await callers.identify(request, self._settings)

@@ -96,6 +96,21 @@ class Book:
             [lease], after, lambda: self.ledger.add_history(lease, back, self.now(), outcome)
         )
 
+    def keep(self, lease: Lease, seconds: float, note: str) -> None:
+        """A failed job's cells become its owner's own lease."""
+        now = self.now()
+        kept = replace(
+            terms(lease.owner, seconds, note),
+            id=new_id(),
+            pool=lease.pool,
+            cells=lease.cells,
+            since=now,
+            expires=now + seconds,
+        )
+        self.change(
+            [lease], [kept], lambda: self.ledger.add_history(lease, lease.cells, now, "failed")
+        )
+
     def drop(self, lease: Lease, fault: str | None = None) -> None:
         """End a lease that is not held. A fault drains its cells, in the same step."""
         stock = self.stocks.get(lease.pool)

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import os
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -14,7 +15,7 @@ from loadsensors.cellserver.book import Book
 from loadsensors.cellserver.ledger import Retry
 from loadsensors.cellserver.line import Place
 from loadsensors.cellserver.stock import Stock
-from loadsensors.errors import Busy, CommandError, Unavailable
+from loadsensors.errors import Busy, CommandError, Error, Unavailable
 
 T = TypeVar("T")
 
@@ -48,8 +49,16 @@ class Keeper:
     def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
         task = asyncio.create_task(work)
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(self._finished)
         return task
+
+    def _finished(self, task: "asyncio.Task[Any]") -> None:
+        self._tasks.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if error and not isinstance(error, Error):
+            # Half a server would stop expiring or mirroring. A fresh one has all from the ledger.
+            logs.error("cell server failed", exc_info=error)
+            os._exit(1)
 
     async def reserve(
         self, stock: Stock, place: Place, terms: Lease, wait: float = 0, retry: Retry | None = None
@@ -63,7 +72,10 @@ class Keeper:
                 await asyncio.wait([self._acquiring[key]])
                 continue
             if not (offer := place.best(stock.left_for(place.rank), stock.wanted)):
-                await self._stand_in_line(stock, place, deadline)
+                if place.refused:  # Nothing else is free, so ask for those again.
+                    place.refused = frozenset()
+                else:
+                    await self._stand_in_line(stock, place, deadline)
                 continue
             lease = self.book.take(stock, offer, terms, retry)
             if lease.state == "held":
@@ -74,11 +86,11 @@ class Keeper:
             if isinstance(outcome := await asyncio.shield(task), Lease):
                 return outcome
             place.refused |= {offer}
-            if len(place.refused) >= MOST_REFUSALS or not place.best(stock.left_for(place.rank)):
+            tried_many = len(place.refused) % MOST_REFUSALS == 0
+            if tried_many or not place.best(stock.left_for(place.rank)):
                 if time.monotonic() >= deadline:
                     raise Busy(f"the hardware manager refused {place.wish.text}: {outcome}")
                 await asyncio.sleep(stock.pool.interval)
-                place.refused = frozenset()
 
     async def _stand_in_line(self, stock: Stock, place: Place, deadline: float) -> None:
         """Returns in the very step in which it leaves the line, so that nobody slips in."""

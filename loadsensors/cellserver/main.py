@@ -14,6 +14,7 @@ from loadsensors.cellserver.api import Api
 from loadsensors.cellserver.book import Book
 from loadsensors.cellserver.keeper import Keeper
 from loadsensors.cellserver.ledger import Ledger
+from loadsensors.cellserver.link import Link
 from loadsensors.cellserver.metrics import Metrics
 from loadsensors.cellserver.web import MOST_BODY_BYTES, errors_as_json
 from loadsensors.config.model import Config
@@ -47,9 +48,15 @@ async def _run(config: Config, book: Book, stack: ExitStack) -> None:
     systemd, stop, keeper = Notifier(), asyncio.Event(), Keeper(book)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    link = Link(keeper, config.cell_server)
     app = web.Application(middlewares=[errors_as_json], client_max_size=MOST_BODY_BYTES)
     app.add_routes(
-        [*Api(keeper, config.cell_server).routes(), *Metrics(book).routes(), *page.routes()]
+        [
+            *Api(keeper, config.cell_server).routes(),
+            *Metrics(book).routes(),
+            *link.routes(),
+            *page.routes(),
+        ]
     )
     # Cancelling lets a caller that hangs up leave the line.
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.2)
@@ -58,6 +65,7 @@ async def _run(config: Config, book: Book, stack: ExitStack) -> None:
         for address in config.cell_server.listen:
             await _listen(runner, address, stack)
         keeper.start()
+        link.start()
         logs.info("cell server started", leases=len(book.leases), version=__version__)
         systemd.ready()
         while not stop.is_set():

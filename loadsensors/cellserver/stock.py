@@ -26,6 +26,7 @@ class Stock:
         self.wanted = 0
         self.in_force = False
         self.link_problem: str | None = None
+        self._lost: dict[str, Lease] = {}
         self._leased = self._drained = self._busy = self._broken = 0
 
     @property
@@ -41,11 +42,14 @@ class Stock:
 
     def add(self, lease: Lease) -> None:
         self.holders.update(dict.fromkeys(lease.cells, lease))
+        if lease.state == "held" and lease.booking and lease.booking.lost:
+            self._lost[lease.id] = lease
         self._leased |= self.layout.mask(lease.cells)
 
     def remove(self, lease: Lease) -> None:
         for cell in lease.cells:
             del self.holders[cell]
+        self._lost.pop(lease.id, None)
         self._leased &= ~self.layout.mask(lease.cells)
 
     def set_drained(self, cell: str, drained: Drained | None) -> None:
@@ -68,6 +72,7 @@ class Stock:
             total=len(self.pool.ids),
             free=self.free.bit_count(),
             in_force=self.in_force,
+            lost=list(self._lost.values()),
             problem=self.doubt or self.link_problem,
         )
 

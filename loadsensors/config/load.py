@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from loadsensors.cells import jobs
 from loadsensors.config import document, source
 from loadsensors.config.convert import build
 from loadsensors.config.document import Entry
@@ -77,10 +78,18 @@ def _config(root: Entry, path: Path | None) -> Config:
     for name, pool in config.cell_server.pools.items():
         entry = sections["cell_server"].items()["pools"].items()[name]
         if pool.hosts:
-            options = {"url": config.cell_server.url, "hosts": entry.items()["hosts"].node}
+            options = {
+                "url": config.cell_server.url,
+                "hosts": entry.items()["hosts"].node,
+                "munge_socket": config.cell_server.munge_socket,
+            }
             own = replace(entry, node=document.from_values(options, "", ()).node, line=None)
             config.probes[name] = _probe(kinds.load("cells"), name, own, config.site, Names())
-        names.claim([complex.name for complex in counted_complexes(name)], entry)
+        own_complexes = [
+            *counted_complexes(name),
+            *(jobs.complexes(name, pool) if pool.hosts else ()),
+        ]
+        names.claim([complex.name for complex in own_complexes], entry)
     for name, entry in (sections["tags"].items() if "tags" in sections else {}).items():
         names.claim([name], entry)
     zeros = [zero for probe in config.probes.values() for zero in report.zeros(probe)]

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
+from loadsensors.cells import jobs
+from loadsensors.cells.pools import Pool
 from loadsensors.config.cell_server import CellServer
 from loadsensors.config.source import RUN_DIR, STATE_DIR
 from loadsensors.config.tags import Tag
@@ -68,9 +70,17 @@ class Config:
     def gpu_assigners(self) -> list[Probe]:
         return [p for p in self.probes.values() if p.kind == "gpu" and getattr(p, "assign", False)]
 
+    def job_pools(self) -> dict[str, Pool]:
+        return {name: pool for name, pool in self.cell_server.pools.items() if pool.hosts}
+
+    def marks_jobs(self) -> bool:
+        """Whether some jobs need the JSV, and with it the hooks."""
+        return bool(self.job_pools())
+
     def complexes(self) -> list[Complex]:
         """Every complex that the cluster needs for this config."""
         own = [complex for probe in self.probes.values() for complex in probe.complexes()]
+        own += [c for name, pool in self.job_pools().items() for c in jobs.complexes(name, pool)]
         tags = [tag.define(name) for name, tag in self.tags.items()]
         pushed = [probe for probe in self.probes.values() if probe.push]
         stamps = [pusher_complex(probe.name) for probe in pushed if probe.scope == "global"]

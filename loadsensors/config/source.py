@@ -27,6 +27,15 @@ def standard_config() -> Path | None:
     return next(filter(os.path.lexists, [*places, SYSTEM_CONFIG]), None)
 
 
+def version_of(path: Path | None) -> object:
+    """Differs once the file has changed."""
+    try:
+        found = os.stat(path or "")
+    except OSError:
+        return path
+    return path, found.st_ino, found.st_size, found.st_ctime_ns
+
+
 def read(path: Path) -> document.Entry:
     try:
         with path.open("rb") as file:

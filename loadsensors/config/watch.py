@@ -1,13 +1,12 @@
 """Follows the config file as it is edited."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 
 from loadsensors import logs
 from loadsensors.config.load import load
 from loadsensors.config.model import Config
-from loadsensors.config.source import locate
+from loadsensors.config.source import locate, version_of
 from loadsensors.errors import ConfigError
 from loadsensors.sampler.loop import Loop
 
@@ -25,14 +24,14 @@ class ConfigWatch:
         self._named = path
         self._on_change = on_change
         self._timer = loop.timer(self._check)
-        self._seen = self._loaded = self._version()
+        self._seen = self._loaded = version_of(self._path())
 
     @property
     def faults(self) -> list[str]:
         return [f"using the last good config: {self.error}"] if self.error else []
 
     def reload(self) -> None:
-        self._loaded = self._version()
+        self._loaded = version_of(self._path())
         try:
             path = self._path()
             if path and path.exists() and not path.is_file():
@@ -49,16 +48,8 @@ class ConfigWatch:
         # A config that vanishes is an error, and no reason to go back to the built-in one.
         return self._named or locate() or (self.config.path if self.config else None)
 
-    def _version(self) -> object:
-        path = self._path()
-        try:
-            found = os.stat(path or "")
-        except OSError:
-            return path
-        return path, found.st_ino, found.st_size, found.st_ctime_ns
-
     def _check(self) -> None:
-        before, self._seen = self._seen, self._version()
+        before, self._seen = self._seen, version_of(self._path())
         if self._seen == self._loaded:
             self._timer.start(CHECK_EVERY)
         elif self._seen != before:

@@ -74,6 +74,8 @@ class Rules(Struct, frozen=True):
     busy_memory: int
     ignored_processes: tuple[str, ...]
     ignored_xids: tuple[int, ...]
+    #: Jobs are given their GPUs, so a job on any other is trespassing.
+    assigning: bool
 
 
 class Verdict(Struct, frozen=True):
@@ -114,7 +116,11 @@ def judge(device: Device, rules: Rules, holder: Holder | None, mark: Mark | None
             State.ASSIGNED, f"also used by {_names(others)}" if others else "", bool(others)
         )
     if users:
-        return verdict(State.OUTSIDE, _names(users), trouble=any(each.job for each in users))
+        return verdict(
+            State.OUTSIDE,
+            _names(users),
+            trouble=rules.assigning and any(each.job for each in users),
+        )
     if device.used > rules.busy_memory:
         by = _names(device.processes) or "a process that cannot be seen from here"
         return verdict(State.OUTSIDE, f"{format_size(device.used)} in use by {by}")

@@ -11,7 +11,6 @@ from loadsensors.gpus import picking
 from loadsensors.gpus.assignments import Assignments
 from loadsensors.gpus.devices import Device, Rules, State, Verdict, judge
 from loadsensors.gpus.health import Health
-from loadsensors.gpus.nvml import Driver
 from loadsensors.gridengine.spool import ActiveJob
 from loadsensors.gridengine.wire import granted_variable
 
@@ -28,6 +27,8 @@ class Detached(Error):
 
 class HostGpus:
     def __init__(self, run_folder: Path, state_folder: Path, rules: Rules) -> None:
+        from loadsensors.gpus.nvml import Driver  # Most hooks and commands never need pynvml.
+
         self.folder = run_folder / "gpus"
         self.health = Health(state_folder)
         self._rules = rules

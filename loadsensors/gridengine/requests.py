@@ -1,5 +1,6 @@
 """What a job asked for, as qmaster has it. The spool does not say, and the environment may lie."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
@@ -9,6 +10,7 @@ from loadsensors.gridengine.objects import unexpected
 
 #: CE_consumable: the complex's `consumable` column.
 PER_SLOT, PER_JOB, PER_HOST = "1", "2", "3"
+MOST_AT_ONCE = 500
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,21 @@ class JobDetails:
     number: int
     owner: str
     requests: dict[str, Request]
+    context: dict[str, str]
+    submitted: float
+
+    @property
+    def request_texts(self) -> dict[str, str]:
+        return {name: request.text for name, request in self.requests.items()}
+
+
+def of_jobs(numbers: Sequence[int]) -> dict[int, JobDetails]:
+    """A job that has ended is left out."""
+    found: dict[int, JobDetails] = {}
+    for start in range(0, len(numbers), MOST_AT_ONCE):
+        listed = ",".join(map(str, numbers[start : start + MOST_AT_ONCE]))
+        found |= parse(client.call("qstat", "-j", listed, "-xml"))
+    return found
 
 
 def of_job(number: int, timeout: float = 20) -> JobDetails:
@@ -59,6 +76,13 @@ def _details(job: Element) -> JobDetails:
         cells = ([cell.text or "" for cell in hard.iter(column)] for column in columns)
         for name, text, amount, counted in zip(*cells, strict=True):
             requests[name] = Request(text, float(amount), counted)
-    return JobDetails(
-        int(job.findtext("JB_job_number", "")), job.findtext("JB_owner", ""), requests
-    )
+    context = {
+        entry.findtext("VA_variable", ""): entry.findtext("VA_value", "")
+        for listed in job.findall("JB_context")
+        for entry in listed
+    }
+    submitted = float(job.findtext("JB_submission_time") or 0)
+    while submitted > 1e11:  # Other forks count in milliseconds or microseconds.
+        submitted /= 1000
+    number, owner = int(job.findtext("JB_job_number", "")), job.findtext("JB_owner", "")
+    return JobDetails(number, owner, requests, context, submitted)

@@ -56,6 +56,16 @@ class ActiveJob:
     def shepherd(self) -> int:
         return int((self.folder / "pid").read_text())
 
+    @property
+    def exit_status(self) -> int | None:
+        """In the epilog: the job's, or None if it never ran."""
+        if not (self.folder / "job_pid").exists():
+            return None
+        with suppress(OSError):
+            if found := re.search(r"^exit_status=(\d+)", (self.folder / "usage").read_text(), re.M):
+                return int(found[1])
+        return None
+
     def export(self, variables: Mapping[str, str]) -> None:
         """Later lines beat earlier ones, and so whatever the submitter set."""
         path = self.folder / "environment"

@@ -1,11 +1,11 @@
-"""Runs as root before each job on a host that has something to assign."""
+"""Runs as root before each job that may have something to be assigned."""
 
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from loadsensors import claims, logs
-from loadsensors.config.load import built_in, load
+from loadsensors import logs
 from loadsensors.errors import Busy, Error, Refused, describe
 from loadsensors.gridengine import requests, spool
 from loadsensors.gridengine.hosts import this_host
@@ -17,14 +17,15 @@ from loadsensors.text import printable
 START, WAIT, REFUSE = 75, 76, 77
 
 
-def main(config_path: str, folder: str) -> int:
+def main(config_path: str, folder: str, work: str) -> int:
+    """`work` is what the launcher saw a reason for: gpus, cells."""
     job = ActiveJob(Path(folder))
     logs.configure("info", "syslog")
     output = os.dup(2)
     discard_output()
     try:
         _adopt_execds_environment(job)
-        _prepare(job, config_path)
+        _prepare(job, config_path, work.split())
     except Refused as error:
         status, outcome = REFUSE, f"is refused: {error}"
     except Busy as error:
@@ -47,10 +48,23 @@ def _adopt_execds_environment(job: ActiveJob) -> None:
     sys.path += [path for path in trusted.get("PYTHONPATH", "").split(":") if path.startswith("/")]
 
 
-def _prepare(job: ActiveJob, config_path: str) -> None:
-    config = built_in() if config_path == "-" else load(Path(config_path))
+def _prepare(job: ActiveJob, config_path: str, work: list[str]) -> None:
+    with ThreadPoolExecutor(1) as background:
+        # qmaster answers while the config loads, which is most of a prolog's time.
+        asked = background.submit(requests.of_job, job.number) if "gpus" in work else None
+        from loadsensors.config.load import built_in, load
+
+        config = built_in() if config_path == "-" else load(Path(config_path))
     logs.configure(config.log.level, config.log.file or "syslog")
-    if probes := claims.gpu_probes(config):
-        job.export(claims.claim_gpus(probes, job, requests.of_job(job.number)))
-    else:
-        (config.site.host_dir / "gpus/present").unlink(missing_ok=True)
+    if asked:
+        from loadsensors import claims
+
+        if probes := claims.gpu_probes(config):
+            job.export(claims.claim_gpus(probes, job, asked.result()))
+        else:
+            (config.site.host_dir / "gpus/present").unlink(missing_ok=True)
+    # Cells last: GPUs come back by themselves if the job has to wait after all.
+    if "cells" in work and config.job_pools():
+        from loadsensors.hooks import cells
+
+        job.export(cells.claim(config.cell_server, job))

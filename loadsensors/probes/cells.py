@@ -1,11 +1,16 @@
 import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated
 
 from loadsensors.cells.client import Client
-from loadsensors.cells.model import PoolView
-from loadsensors.cells.transport import check_url
-from loadsensors.errors import Error
+from loadsensors.cells.model import Lease, PoolView, Survivors
+from loadsensors.cells.transport import Transport, check_url
+from loadsensors.errors import Error, NotFound
+from loadsensors.gridengine import spool
+from loadsensors.gridengine.hosts import same_host
 from loadsensors.options import Doc, Parse
 from loadsensors.probes.base import Probe
 from loadsensors.readings import Complex, Fault, Reading, counted_complexes
@@ -18,6 +23,7 @@ class Cells(Probe, kind="cells", interval="5s"):
 
     url: Annotated[str, Parse(check_url, "URL"), Doc("The cell server.")]
     pool: Annotated[str | None, Doc("The pool. Default: NAME.")] = None
+    munge_socket: Annotated[Path | None, Doc("Where munged listens. Default: MUNGE's own.")] = None
 
     _heard: PoolView | Error | None = None
 
@@ -33,6 +39,7 @@ class Cells(Probe, kind="cells", interval="5s"):
         if isinstance(pool, Error):
             return [Fault(str(pool))]
         return [
+            *self._tell_of_survivors(pool.lost),
             Reading(self.name, pool.total if pool.in_force else pool.free),
             Reading(f"{self.name}_free", pool.free),
             Reading(f"{self.name}_total", pool.total),
@@ -51,6 +58,23 @@ class Cells(Probe, kind="cells", interval="5s"):
             f"asked {self.url}; `loadsensors cells list` shows each cell",
             *filter(None, [problem]),
         ]
+
+    def _tell_of_survivors(self, lost: list[Lease]) -> Iterator[Fault]:
+        """Only this host can see whether a job that vanished here has left processes."""
+        for lease in lost:
+            if not lease.booking or not same_host(lease.booking.attempt.host, self.site.host):
+                continue
+            attempt, folder = lease.booking.attempt, Path(lease.booking.attempt.folder)
+            pids = spool.processes_in_group(attempt.group)
+            if pids and attempt.group in spool.groups_in_use(folder.parent, but=folder):
+                continue  # The id is another job's by now. We can tell when that one ends.
+            transport = Transport(self.url, self.timeout / 2, 0, str(self.munge_socket or ""))
+            try:
+                with closing(transport), suppress(NotFound):
+                    told = Survivors(attempt, len(pids))
+                    transport.call("POST", f"/v1/leases/{lease.id}/survivors", type(None), told)
+            except Error as error:
+                yield Fault(f"cannot tell the server about job {lease.job}: {error}")
 
     def _ask(self, after: int | None, seconds: float) -> PoolView | Error:
         try:

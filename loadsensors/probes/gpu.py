@@ -50,7 +50,7 @@ class Gpu(Probe, kind="gpu", interval="250ms"):
 
     @cached_property
     def gpus(self) -> HostGpus:
-        rules = Rules(self.busy_memory, self.ignore_processes, self.ignore_xids)
+        rules = Rules(self.busy_memory, self.ignore_processes, self.ignore_xids, self.assign)
         return HostGpus(self.site.host_dir, self.site.host_state_dir, rules)
 
     @property
@@ -61,6 +61,8 @@ class Gpu(Probe, kind="gpu", interval="250ms"):
     def check(self) -> None:
         if self.scope != "host":
             raise OptionError("scope", "GPUs belong to a host")
+        if self.push and not self.assign:
+            raise OptionError("push", "needs `assign`, to tell jobs' GPUs from outside use")
         for profile in self.mig:
             if not re.fullmatch(r"(\d+c\.)?\d+g\.\d+gb[a-z.+-]*", profile):
                 raise OptionError("mig", f'expected profiles such as 1g.10gb, not "{profile}"')
@@ -103,12 +105,11 @@ class Gpu(Probe, kind="gpu", interval="250ms"):
 
     def _counts(self, verdicts: list[Verdict]) -> Iterator[Reading]:
         for name, profile in self.consumables.items():
-            states = [
-                v.state for v in verdicts if v.device.profile == profile and not v.device.split
-            ]
-            free = states.count(State.FREE)
-            capacity = free + states.count(State.ASSIGNED)
-            yield from counted_readings(name, free=free, capacity=capacity, total=len(states))
+            alike = [v for v in verdicts if v.device.profile == profile and not v.device.split]
+            free = sum(verdict.state is State.FREE for verdict in alike)
+            # A job's GPU stays booked even once it is sick, and would else cost a healthy one.
+            booked = sum(bool(v.holder and not v.holder.survivors) for v in alike)
+            yield from counted_readings(name, free=free, capacity=free + booked, total=len(alike))
 
     def _facts(self, verdicts: list[Verdict]) -> Iterator[Reading]:
         """Of mixed GPUs the least, since a job may get any of them."""

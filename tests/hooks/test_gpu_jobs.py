@@ -64,6 +64,22 @@ def test_with_too_few_free_the_job_waits_holds_nothing_and_says_why(ready):
     wait_for(lambda: shown(ready.gpus, 0, 2, 3) in ready.output(job), 40)
 
 
+def test_draining_a_jobs_gpus_leaves_the_others_on_offer(site):
+    site.add_complexes("gpu gpu INT <= YES YES 0 0")
+    site.qconf("-mattr", "exechost", "complex_values", "gpu=4", "node1")
+    site.setup("probes: {gpu: {kind: gpu, push: true}}")
+    service = site.serve()
+    job = site.submit(HOLD, "-l", "gpu=2,h=node1")
+    first_line(site, job)
+    site.loadsensors("gpus", "drain", "0", "1", host="node1")
+    assert site.runs("-l", "gpu=2,h=node1", script=SHOW) == shown(site.gpus, 2, 3)
+    site.delete_all_jobs()
+    site.wait_for_capacity(gpu="2")
+    service.kill()
+    site.loadsensors("setup", "--remove", "--apply")
+    assert site.complex_values("node1") == {"gpu": "4"}
+
+
 def test_a_fraction_is_refused_in_the_jobs_output(ready):
     job = ready.submit(SHOW, "-l", "gpu=0.5")
     assert "gpu=0.5 is not a whole number" in first_line(ready, job)
@@ -117,6 +133,9 @@ def test_a_submitters_environment_runs_none_of_their_code_as_root(ready):
         "PYTHONPATH": evil,
         "LOADSENSORS_CONFIG": evil / "config.yaml",
         "HOST": "node2",
+        "OPTIND": "abc",
+        "SHELLOPTS": "errexit:nounset",
+        "BASH_ENV": evil / "nothing",
         "ENV": evil / "env",
         "ls_run_dir": "/nonexistent",
         "BASH_FUNC_exec%%": f"() {{ /usr/bin/touch {ready.home}/ran; }}",
@@ -129,7 +148,7 @@ def test_a_submitters_environment_runs_none_of_their_code_as_root(ready):
         "-l",
         "gpu=1,h=node1",
         "-S",
-        "/bin/dash",
+        "/bin/bash",
         script=SHOW,
         env=hostile,
     )
@@ -175,6 +194,9 @@ def test_the_sites_own_hooks_run_as_before_and_come_back(site):
     assert site.setup("probes: {gpu: {kind: gpu}}") == "Nothing to change.\n"
     for host in site.nodes:
         assert site.runs("-l", f"gpu=1,h={host}", script=SHOW) == shown(site.drivers[host].gpus, 0)
+    refused = site.submit("true", "-l", "gpu=0.5")
+    wait_for(lambda: site.state(refused) == "Eqw")
+    site.delete_all_jobs()
     rest = ["alice starter", "sgeadmin after"]
     assert log.read_text().splitlines() == ["alice global alice", *rest, "root queue", *rest]
     site.loadsensors("setup", "--remove", "--apply")

@@ -1,7 +1,10 @@
 """A cluster with loadsensors installed, driven as its administrator would."""
 
+import os
 import subprocess
 import textwrap
+
+from loadsensors.cells.client import Client
 
 from .cluster import Cluster
 from .nvml import FakeNvml
@@ -32,6 +35,38 @@ class Site(Cluster):
     def serve(self, host="node1", *command):
         argv = [self.programs / "loadsensors", *command, "serve"]
         return self.popen(*argv, host=host, stdout=subprocess.DEVNULL)
+
+    def start_munged(self):
+        """Its socket. The hosts share it, as real ones share a key."""
+        (folder := self.dir / "munge").mkdir(mode=0o755)
+        write(folder / "key", os.urandom(32).hex(), 0o600)
+        files = (f"--{kind}-file={folder}/{kind}" for kind in ("key", "pid", "seed", "log"))
+        self.popen(
+            "munged",
+            "-F",
+            "--force",
+            f"--socket={folder}/socket",
+            *files,
+            stderr=subprocess.DEVNULL,
+        )
+        wait_for((folder / "socket").exists)
+        return folder / "socket"
+
+    def add_pool(self, pool, more=""):
+        """Sets up the pool `cells`, whose server listens on master, and starts that server."""
+        self.setup(f"""
+            cell_server:
+              listen: ["unix:{self.dir}/cells.sock", "master:7480"]
+              munge_socket: {self.start_munged()}
+              pools: {{cells: {{{pool}}}}}
+            {more}
+            """)
+        self.start_cell_server()
+        wait_for(lambda: self.cells.pool().in_force, 60)
+
+    def start_cell_server(self):
+        self.cell_server = self.serve("master", "cells")
+        self.cells = Client(f"unix:{self.dir}/cells.sock", "cells", patience=60)
 
     def add_gpus(self, **counts):
         """Each host's stand-in driver."""

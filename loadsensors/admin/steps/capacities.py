@@ -45,7 +45,7 @@ class Need:
 
 
 def needs(config: Config, cluster: Cluster) -> Iterator[Need]:
-    for probe in config.probes.values():
+    for probe in (p for p in config.probes.values() if p.name not in config.job_pools()):
         declared = {complex.name: complex for complex in probe.complexes()}
         hosts = [GLOBAL] if probe.scope == "global" else cluster.resolve(probe.hosts)
         for complex in (each for each in declared.values() if each.consumable):
@@ -81,6 +81,9 @@ class Capacities(Step):
 
         if awaited:
             wait_for_hosts(self.cluster, chain(*awaited.values()), has_told, progress)
+
+    def will_drift(self, config: Config) -> list[Setting]:
+        return [need.setting for need in needs(config, self.cluster) if need.pushed]
 
     def _unknown(self, config: Config) -> list[Need]:
         missing = (n for n in needs(config, self.cluster) if self.scene.read(n.setting) is None)

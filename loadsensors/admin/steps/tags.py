@@ -54,10 +54,26 @@ class Tags(Step):
                 where = self.cluster.resolve([where])[0]
             setting = Setting("queue", queue, "complex_values")
             lists = queues.setdefault(setting, _parse(self.site_value(setting)))
-            # A host's own list replaces the default one, so each needs all the tags.
-            for own in [lists.setdefault(where, dict(lists[""]))] if where else lists.values():
-                own[name] = value
+            # A narrower list replaces a wider one, so each needs all the values and tags.
+            if where and where not in lists:
+                lists[where] = dict(self._inherited(lists, where, f"tags.{name}: {place}"))
+            covered = set(self.cluster.resolve([where])) if where else None
+            for at, own in lists.items():
+                if covered is None or at == where or at in covered:
+                    own[name] = value
         return {setting: _format(lists) for setting, lists in queues.items()}
+
+    def _inherited(self, lists: Lists, where: str, asker: str) -> objects.Fields:
+        hosts = set(self.cluster.resolve([where]))
+        groups = [
+            at for at in lists if at.startswith("@") and hosts & set(self.cluster.resolve([at]))
+        ]
+        if groups and where.startswith("@"):
+            raise ConfigError(
+                f"{asker} shares hosts with the queue's list for {groups[0]}, and Grid Engine "
+                "would drop both. Name the hosts one by one, or tag them under `hosts`."
+            )
+        return lists[groups[0] if groups else ""]
 
 
 def _parse(text: str | None) -> Lists:

@@ -8,6 +8,7 @@ _MODULES = {
     "list": "listing",
     **dict.fromkeys(("offers", "reserve", "renew", "release"), "leases"),
     "run": "run",
+    **dict.fromkeys(("qsub", "why"), "jobs"),
     **dict.fromkeys(("drain", "resume"), "drains"),
     "history": "history",
     "serve": "serve",

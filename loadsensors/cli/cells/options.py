@@ -1,5 +1,7 @@
 """The options that the cells commands share."""
 
+import atexit
+import gc
 import os
 import time
 from collections.abc import Callable
@@ -49,6 +51,7 @@ def with_client(command: Command) -> Command:
     def wrapper(
         pool: str | None, server: str | None, config_path: Path | None, **rest: Any
     ) -> None:
+        atexit.register(gc.freeze)  # The last collections would take an eighth of our time.
         munge_socket = os.environ.get("LOADSENSORS_MUNGE_SOCKET")
         if not server or config_path:
             from loadsensors.config.cell_server import for_client
@@ -60,7 +63,12 @@ def with_client(command: Command) -> Command:
             client = Client(server, pool, munge_socket=munge_socket)
         except ValueError as error:
             raise ConfigError(f'--server: {error}, not "{server}"') from None
-        command(client=client, **rest)
+        try:
+            command(client=client, **rest)
+        except UnicodeEncodeError as error:
+            if error.encoding != "utf-8":
+                raise
+            raise ConfigError(f"{error.object!a} is not UTF-8") from None
 
     return wrapper
 

@@ -35,7 +35,7 @@ def run(
     lease = take(seconds)
     try:
         env = {granted_variable(lease.pool): " ".join(lease.cells), "LOADSENSORS_LEASE": lease.id}
-        status = _supervise(commands.start(command, env=env), client, lease)
+        status = _supervise(_start(command, env), client, lease)
     finally:
         try:
             with suppress(NotFound):
@@ -45,13 +45,27 @@ def run(
     sys.exit(status if status >= 0 else 128 - status)
 
 
-def _supervise(process: "subprocess.Popen[bytes]", client: Client, lease: Lease) -> int:
+def _start(command: tuple[str, ...], env: dict[str, str]) -> "subprocess.Popen[bytes]":
+    """The handlers come first, or an early signal would leave the command running unwatched."""
+    process: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
+
     def pass_on(number: int, _: object) -> None:
-        if number not in (signal.SIGINT, signal.SIGQUIT) or not _is_in_foreground():
+        if not process:
+            early.append(number)
+        elif number not in (signal.SIGINT, signal.SIGQUIT) or not _is_in_foreground():
             process.send_signal(number)
 
-    for name in PASSED_ON:
-        signal.signal(getattr(signal, name), pass_on)
+    for number in (getattr(signal, name) for name in PASSED_ON):
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup: the command inherits it.
+            signal.signal(number, pass_on)
+    process = commands.start(command, env=env)
+    for number in early:
+        process.send_signal(number)
+    return process
+
+
+def _supervise(process: "subprocess.Popen[bytes]", client: Client, lease: Lease) -> int:
     while True:
         with suppress(subprocess.TimeoutExpired):
             return process.wait(lease.seconds / 4)
@@ -70,4 +84,6 @@ def _supervise(process: "subprocess.Popen[bytes]", client: Client, lease: Lease)
 
 def _is_in_foreground() -> bool:
     """Then the terminal sends its keys' signals to the command too."""
-    return os.isatty(0) and os.tcgetpgrp(0) == os.getpgrp()
+    with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False

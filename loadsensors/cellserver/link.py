@@ -1,0 +1,155 @@
+"""The link to Grid Engine: the hooks' routes, and the round that compares the ledger with qstat."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from aiohttp import web
+
+from loadsensors import logs
+from loadsensors.cells.model import Attempt, Ending, Survivors
+from loadsensors.cellserver import callers, queue, why
+from loadsensors.cellserver.job_leases import JobLeases
+from loadsensors.cellserver.keeper import Keeper
+from loadsensors.cellserver.mirror import Mirror
+from loadsensors.cellserver.parking import Parking
+from loadsensors.cellserver.web import answer, body_of
+from loadsensors.config.cell_server import CellServer
+from loadsensors.errors import Busy, Error, Forbidden, GridEngineError, Unavailable
+from loadsensors.gridengine import requests
+from loadsensors.gridengine.wire import granted_variable
+
+ROUND_EVERY = 2.0
+#: While a job is about to end or to be pending again.
+QUICK_ROUND = 0.1
+LONGEST_ENDING = 5.0
+JOB = r"{job:\d{1,10}\.\d{1,10}}"
+
+
+class Link:
+    def __init__(self, keeper: Keeper, settings: CellServer) -> None:
+        self._keeper, self._book, self._settings = keeper, keeper.book, settings
+        self._stocks = [stock for stock in self._book.stocks.values() if stock.pool.hosts]
+        self._stirred = asyncio.Event()
+        self._mirror = Mirror(self._book, self._stocks)
+        self._parking = Parking(self._book, self._stirred.set, self._mirror.wake_scheduler)
+        self._leases = JobLeases(keeper, self._stocks, self._parking)
+        self._snapshot = queue.Snapshot()
+        self._one_round = asyncio.Lock()
+        #: Jobs whose epilog has run. The scheduler is woken once qmaster has freed their bookings.
+        self._ending: dict[str, float] = {}
+
+    def start(self) -> None:
+        if self._stocks:
+            self._keeper.spawn(self._mirror.run())
+            self._keeper.spawn(self._go_round())
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.post(f"/v1/jobs/{JOB}/claim", self._claim),
+            web.post(f"/v1/jobs/{JOB}/release", self._release),
+            web.get(r"/v1/jobs/{number:\d{1,10}}/why", self._why),
+            web.post("/v1/leases/{lease}/survivors", self._survivors),
+            web.post("/v1/leases/{lease}/submitted", self._submitted),
+        ]
+
+    async def _go_round(self) -> None:
+        failing = False
+        while True:
+            self._stirred.clear()
+            began = time.monotonic()
+            try:
+                await self._round()
+                failing = False
+            except Error as error:  # Unknown takes no lease away.
+                if not failing:
+                    logs.error("cannot compare the ledger with qstat", reason=str(error))
+                failing = True
+            # On a large cluster qstat is slow, and gets at most a third of qmaster's time from us.
+            await asyncio.sleep(max(QUICK_ROUND, 2 * (time.monotonic() - began)))
+            if failing or not self._ending:
+                with suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(self._stirred.wait(), ROUND_EVERY)
+
+    async def _round(self, unless_newer_than: float | None = None) -> None:
+        async with self._one_round:
+            if unless_newer_than and self._snapshot.at > unless_newer_than:
+                return
+            snapshot = self._snapshot = await queue.take(self._snapshot)
+            for job, since in list(self._ending.items()):
+                row = snapshot.row(job)
+                if not row or row.is_pending or snapshot.at - since > LONGEST_ENDING:
+                    del self._ending[job]
+                    if snapshot.pending():
+                        self._mirror.wake_scheduler()
+            self._leases.follow(snapshot)
+            if due := self._parking.follow(snapshot, self._stocks):
+                await self._parking.lift(due)
+
+    async def _catch_up(self) -> None:
+        try:
+            await asyncio.shield(self._keeper.spawn(self._round(unless_newer_than=time.time())))
+        except GridEngineError as error:
+            raise Unavailable(str(error)) from None
+
+    async def _hook(self, request: web.Request) -> str:
+        (await callers.identify(request, self._settings)).require_manager("speak for a job")
+        return request.match_info.get("job", "")
+
+    async def _claim(self, request: web.Request) -> web.Response:
+        job, attempt = await self._hook(request), await body_of(request, Attempt)
+        try:
+            details = await asyncio.to_thread(requests.of_job, int(job.partition(".")[0]))
+            # A prolog that hangs up must not leave a job half parked.
+            leases = await asyncio.shield(
+                self._keeper.spawn(self._leases.claim(job, attempt, details))
+            )
+        except Busy as error:
+            logs.info("job parked", job=job, reason=str(error))
+            raise
+        except GridEngineError as error:
+            raise Unavailable(str(error)) from None
+        variables = {granted_variable(stock.name): "" for stock in self._stocks}
+        for lease in leases:
+            variables |= {
+                granted_variable(lease.pool): " ".join(lease.cells),
+                "LOADSENSORS_LEASE": lease.id,
+            }
+        return answer(variables)
+
+    async def _release(self, request: web.Request) -> web.Response:
+        job = await self._hook(request)
+        self._leases.release(job, await body_of(request, Ending))
+        self._ending[job] = time.time()
+        self._stirred.set()
+        return web.Response(status=204)
+
+    async def _survivors(self, request: web.Request) -> web.Response:
+        await self._hook(request)
+        told = await body_of(request, Survivors)
+        lease = self._book.held(request.match_info["lease"])
+        if lease.booking and lease.booking.attempt == told.attempt:
+            self._leases.hear(lease, told.count)
+        return web.Response(status=204)
+
+    async def _submitted(self, request: web.Request) -> web.Response:
+        """qsub has returned. A lease that no job names goes back."""
+        caller, lease_id = (
+            await callers.identify(request, self._settings),
+            request.match_info["lease"],
+        )
+        if (owner := self._book.held(lease_id).owner) != caller.name:
+            raise Forbidden(f"the lease {lease_id} is {owner}'s")
+        await self._catch_up()
+        lease = self._book.held(lease_id)
+        if not lease.job:
+            self._book.give_back(lease, "not submitted")
+        return web.Response(status=204)
+
+    async def _why(self, request: web.Request) -> web.Response:
+        number = int(request.match_info["number"])
+        # Anyone may ask, so what is a second old will do.
+        if time.time() - self._snapshot.at > 1 or number not in self._snapshot.details:
+            await asyncio.sleep(QUICK_ROUND)
+            await self._catch_up()
+        return answer(why.explain(number, self._snapshot, self._stocks, self._parking))

@@ -1,0 +1,38 @@
+"""What qmaster last said about the jobs."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+
+from loadsensors.gridengine import qstat, requests
+from loadsensors.gridengine.qstat import Row
+from loadsensors.gridengine.requests import JobDetails
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    #: When we began to ask. It says nothing about what happened after that.
+    at: float = 0.0
+    rows: dict[int, list[Row]] = field(default_factory=dict)
+    details: dict[int, JobDetails] = field(default_factory=dict)
+
+    def row(self, job: str) -> Row | None:
+        number, task = map(int, job.split("."))
+        return next((row for row in self.rows.get(number, ()) if row.covers(task)), None)
+
+    def pending(self) -> list[tuple[Row, JobDetails]]:
+        found = (row for rows in self.rows.values() for row in rows if row.is_pending)
+        return [(row, self.details[row.number]) for row in found if row.number in self.details]
+
+
+async def take(earlier: Snapshot) -> Snapshot:
+    """Only new jobs' details are fetched. A claim reads its own job's again."""
+
+    def ask() -> Snapshot:
+        at, rows = time.time(), dict[int, list[Row]]()
+        for row in qstat.jobs():
+            rows.setdefault(row.number, []).append(row)
+        known = {number: each for number, each in earlier.details.items() if number in rows}
+        return Snapshot(at, rows, known | requests.of_jobs([n for n in rows if n not in known]))
+
+    return await asyncio.to_thread(ask)

@@ -1,0 +1,68 @@
+"""Why a job has its cells, or waits for them, in plain words."""
+
+from collections.abc import Iterator
+
+from loadsensors import ranges
+from loadsensors.cells import jobs
+from loadsensors.cells.model import Ask
+from loadsensors.cellserver.parking import Parking, rank_of
+from loadsensors.cellserver.queue import Snapshot
+from loadsensors.cellserver.stock import Stock
+from loadsensors.errors import NotFound, Refused
+
+
+def explain(number: int, snapshot: Snapshot, stocks: list[Stock], parking: Parking) -> list[str]:
+    if number not in snapshot.details:
+        raise NotFound(f"qmaster does not know job {number}; see `loadsensors cells history`")
+    lines = [line for stock in stocks for line in _in_pool(number, snapshot, stock, parking)]
+    return lines or [f"Job {number} has not asked for cells."]
+
+
+def _in_pool(number: int, snapshot: Snapshot, stock: Stock, parking: Parking) -> Iterator[str]:
+    def is_own(job: str | None) -> bool:
+        return job is not None and job.partition(".")[0] == str(number)
+
+    for lease in (each for each in stock.view().leases if is_own(each.job)):
+        has = "has" if lease.booking else "waits to start, and has reserved"
+        yield f"Job {lease.job} {has} {ranges.fold(lease.cells)}, as lease {lease.id}."
+    details = snapshot.details[number]
+    pending = [row for row in snapshot.rows[number] if row.is_pending]
+    try:
+        ask = jobs.wanted(stock.name, details.request_texts, details.context)
+        if not pending or not isinstance(ask, Ask):
+            return
+        wish = stock.layout.wish(ask)
+    except Refused as error:
+        yield f"Job {number} can never start: {error}."
+        return
+
+    yield f"Job {number} waits for {wish.text} of the pool {stock.name}."
+    rank = rank_of(details)
+    if any(wish.offers(stock.left_for(rank))):
+        yield f"They are free for it. For anything else that it waits for, see: qstat -j {number}"
+    else:
+        yield f"In its way: {stock.obstacles(wish)}."
+    ahead = {
+        place.job.partition(".")[0] if place.job else id(place)
+        for place in stock.line.places
+        if place.rank < rank and place.wish.eligible & wish.eligible
+    }
+    ahead.update(str(other) for other in _earlier_rivals(snapshot, stock, rank, wish.eligible))
+    yield f"It is number {len(ahead) + 1} in line for these cells."
+    if any(
+        is_own(place.job) and parking.is_holding(place.job or "") for place in stock.line.places
+    ):
+        yield "The cell server holds it (hqw), and lifts that hold when its turn comes."
+    if stock.link_problem:
+        yield f"The cell server {stock.link_problem}"
+
+
+def _earlier_rivals(snapshot: Snapshot, stock: Stock, rank: float, cells: int) -> Iterator[int]:
+    for row, details in snapshot.pending():
+        try:
+            ask = jobs.wanted(stock.name, details.request_texts, details.context)
+            earlier = isinstance(ask, Ask) and row.can_start and rank_of(details) < rank
+            if earlier and isinstance(ask, Ask) and stock.layout.wish(ask).eligible & cells:
+                yield row.number
+        except Refused:
+            continue

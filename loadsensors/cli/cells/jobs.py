@@ -1,0 +1,63 @@
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+import click
+
+from loadsensors import commands
+from loadsensors.cells.client import Client
+from loadsensors.cells.jobs import PoolNames
+from loadsensors.cells.model import Lease
+from loadsensors.cli.cells.options import with_client, with_terms
+from loadsensors.cli.common import json_option, print_json
+from loadsensors.errors import Error, NotFound
+from loadsensors.gridengine import install
+from loadsensors.text import printable
+
+#: Only until the server sees the job. From then on the lease lasts as long as the job.
+TIME_TO_SUBMIT = 300.0
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@with_terms
+@click.argument(
+    "arguments", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- QSUB_ARGUMENTS"
+)
+def qsub(client: Client, take: Callable[[float], Lease], arguments: tuple[str, ...]) -> None:
+    """Reserve cells now, and submit a job with them."""
+    program, lease = install.program("qsub"), take(TIME_TO_SUBMIT)
+    process: subprocess.Popen[bytes] | None = None
+    try:
+        click.echo(f"lease {lease.id}: {' '.join(lease.cells)}", err=True)
+        request = f"{PoolNames(lease.pool).lease}={lease.id}"
+        process = commands.start(
+            [program, "-l", request, *arguments], env={"SGE_ROOT": str(install.root())}
+        )
+        process.wait()
+    finally:
+        try:
+            with suppress(NotFound):
+                client.submitted(lease.id)
+        except Error as error:
+            if process and process.returncode == 0:
+                click.echo(f"warning: {error}", err=True)
+            else:
+                client.release(lease.id)
+    sys.exit(process.returncode)
+
+
+@click.command()
+@click.argument("job")
+@with_client
+@json_option
+def why(client: Client, job: str, as_json: bool) -> None:
+    """Say which cells a job waits for, who holds them, and its place in line."""
+    number = job.partition(".")[0]
+    if not (number.isascii() and number.isdigit() and len(number) <= 10):
+        raise click.BadParameter(f'expected a job\'s number, not "{job}"')
+    lines = client.why(int(number))
+    if as_json:
+        print_json(lines)
+    else:
+        click.echo("\n".join(map(printable, lines)))

@@ -1,0 +1,63 @@
+"""A job as a JSV sees it, and a JSV's answer. No I/O."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from loadsensors.text import excerpt
+
+Params = Mapping[str, str]
+
+#: Open Cluster Scheduler has the last three.
+HARD_LISTS = ("l_hard", "global_l_hard", "master_l_hard", "slave_l_hard")
+#: qmaster reads each of our lines into a buffer of 10,000 bytes.
+LONGEST_LIST = 8000
+
+
+@dataclass
+class Answer:
+    state: str = "ACCEPT"
+    message: str = ""
+    params: dict[str, str] = field(default_factory=dict)
+    #: ENV and LOG lines.
+    others: list[str] = field(default_factory=list)
+
+    @property
+    def is_rejection(self) -> bool:
+        return self.state.startswith("REJECT")
+
+    def then(self, later: "Answer") -> "Answer":
+        """Changes count only with CORRECT, so ones that came with ACCEPT must not start to."""
+        if later.state == "ACCEPT":
+            return self
+        if later.is_rejection or self.state != "CORRECT":
+            logged = [line for line in self.others if line.startswith("LOG")]
+            return Answer(later.state, later.message, later.params, logged + later.others)
+        return Answer(
+            "CORRECT", self.message, self.params | later.params, self.others + later.others
+        )
+
+    def lines(self) -> list[str]:
+        params = [f"PARAM {name} {value}".rstrip(" ") for name, value in self.params.items()]
+        result = f"RESULT STATE {self.state} {excerpt(self.message, 900)}".rstrip()
+        return [*params, *self.others, result]
+
+
+def parse_params(lines: Iterable[str]) -> dict[str, str]:
+    words = ([*line.split(" ", 2), ""] for line in lines if line.startswith("PARAM "))
+    return {each[1]: each[2] for each in words}
+
+
+def parse_answer(lines: list[str]) -> Answer:
+    """The lines up to and with RESULT."""
+    state, _, message = lines[-1].removeprefix("RESULT ").removeprefix("STATE ").partition(" ")
+    others = [line for line in lines[:-1] if not line.startswith("PARAM ")]
+    return Answer(state, message, parse_params(lines), others)
+
+
+def parse_list(text: str) -> dict[str, str | None]:
+    pairs = (item.partition("=") for item in text.split(",") if item)
+    return {name: value if equals else None for name, equals, value in pairs}
+
+
+def format_list(items: Mapping[str, str | None]) -> str:
+    return ",".join(name if value is None else f"{name}={value}" for name, value in items.items())

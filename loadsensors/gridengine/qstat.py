@@ -1,0 +1,82 @@
+"""The list of jobs."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from xml.etree.ElementTree import Element
+
+from loadsensors.gridengine import client, xml
+from loadsensors.gridengine.objects import unexpected
+
+
+@dataclass(frozen=True)
+class Row:
+    """A running task, or all the pending tasks of a job that are in one state."""
+
+    number: int
+    #: Such as `4`, `1,2` or `2-9:1`. A job that is no array has the task 1.
+    tasks: str
+    state: str
+    owner: str
+    project: str | None
+    #: When it was submitted, or if it runs, when it started.
+    since: float
+    host: str | None
+    slots: int
+    is_master: bool
+    override_tickets: int
+    #: Only with -r.
+    requests: dict[str, str]
+
+    @property
+    def is_pending(self) -> bool:
+        return self.host is None
+
+    @property
+    def can_start(self) -> bool:
+        return self.is_pending and not set(self.state) & set("hEd")
+
+    def covers(self, task: int) -> bool:
+        for part in self.tasks.split(","):
+            first, _, rest = part.partition("-")
+            last, _, step = rest.partition(":")
+            if task in range(int(first), int(last or first) + 1, int(step or 1)):
+                return True
+        return False
+
+
+def jobs(*options: str, timeout: float = 60) -> list[Row]:
+    # -s, because a site's sge_qstat file may hide some states.
+    return parse(client.call("qstat", "-u", "*", "-s", "prs", *options, "-xml", timeout=timeout))
+
+
+def parse(text: str) -> list[Row]:
+    root = xml.parse(text, "job_info")
+    if root.find("queue_info") is None:
+        raise unexpected("a list of jobs", text)
+    queues = {
+        job: queue.findtext("name", "")
+        for queue in root.iter("Queue-List")
+        for job in queue.iter("job_list")
+    }
+    try:
+        return [_row(job, queues.get(job, "")) for job in root.iter("job_list")]
+    except ValueError:
+        raise unexpected("a list of jobs", text) from None
+
+
+def _row(job: Element, queue: str) -> Row:
+    fields = {child.tag: child.text or "" for child in job}
+    since = fields.get("JB_submission_time") or fields.get("JAT_start_time")
+    return Row(
+        number=int(fields.get("JB_job_number", "")),
+        tasks=fields.get("tasks") or "1",
+        state=fields.get("state", ""),
+        owner=fields.get("JB_owner", ""),
+        project=fields.get("JB_project") or None,
+        since=datetime.fromisoformat(since[:19]).timestamp() if since else 0.0,
+        host=(fields.get("queue_name") or queue).partition("@")[2] or None,
+        slots=int(fields.get("slots") or 1),
+        is_master=fields.get("master") != "SLAVE",
+        override_tickets=int(float(fields.get("JB_override_tickets") or 0)),
+        requests={each.get("name", ""): each.text or "" for each in job.iter("hard_request")},
+    )

@@ -1,0 +1,50 @@
+"""What our JSV makes of one job."""
+
+from collections.abc import Collection
+
+from loadsensors.cells import jobs
+from loadsensors.cells.picking import Layout
+from loadsensors.config.model import Config
+from loadsensors.errors import Refused
+from loadsensors.gridengine import jsv
+from loadsensors.gridengine.jsv import Answer, Params
+
+#: Lets the prolog pass every other job at once. Forging it only costs the forger time.
+MARK = "ENV ADD LOADSENSORS_CELLS 1"
+
+
+class Verifier:
+    def __init__(self, config: Config) -> None:
+        self._layouts = [Layout(name, pool) for name, pool in config.job_pools().items()]
+
+    def verify(self, params: Params) -> Answer:
+        try:
+            return self._rewrite(params)
+        except Refused as error:
+            return Answer("REJECT", str(error))
+
+    def _rewrite(self, params: Params) -> Answer:
+        changed: dict[str, str] = {}
+        context = jsv.parse_list(params.get("ac", ""))
+        is_array = params.get("t_min") != params.get("t_max")
+        for name in (name for name in jsv.HARD_LISTS if name in params):
+            hard = jsv.parse_list(params[name])
+            asked = [jobs.rewrite(layout, hard, context, is_array) for layout in self._layouts]
+            if any(asked) and name == "slave_l_hard":
+                raise Refused("cells belong to the whole job, not to its slave tasks")
+            if any(asked):
+                changed |= {name: jsv.format_list(hard), "ac": jsv.format_list(context)}
+        if any(len(text) > jsv.LONGEST_LIST for text in changed.values()):
+            raise Refused(f"the job's requests or ids are over {jsv.LONGEST_LIST} characters")
+        if changed.get("ac") == params.get("ac", ""):
+            del changed["ac"]
+        return Answer("CORRECT", "", changed, [MARK]) if changed else Answer()
+
+
+def without_config(params: Params, pools: Collection[str], cause: str) -> Answer:
+    """A job that asks for cells would run without them, so it alone is turned away."""
+    asked = {name for each in jsv.HARD_LISTS for name in jsv.parse_list(params.get(each, ""))}
+    for names in map(jobs.PoolNames, pools):
+        if asked & {names.pool, names.ids, names.lease} or any(map(names.cell_of, asked)):
+            return Answer("REJECT_WAIT", f"loadsensors cannot check this job: {cause}")
+    return Answer()
