@@ -79,7 +79,8 @@ def apply(config: Config | None, progress: Progress) -> Iterator[Part]:
             if changes:
                 yield Part(step.title, changes, [])
         if not config:
-            lock.unlink()
+            for leftover in (*lock.parent.glob("loadsensors.seats.*"), lock):
+                leftover.unlink()
 
 
 def diff(changes: list[Change]) -> Iterator[str]:

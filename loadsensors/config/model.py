@@ -73,9 +73,13 @@ class Config:
     def job_pools(self) -> dict[str, Pool]:
         return {name: pool for name, pool in self.cell_server.pools.items() if pool.hosts}
 
+    def licence_checkers(self) -> list[Probe]:
+        licences = (p for p in self.probes.values() if p.kind in ("flexlm", "rlm"))
+        return [p for p in licences if getattr(p, "recheck", False) and p.complexes()]
+
     def marks_jobs(self) -> bool:
         """Whether some jobs need the JSV, and with it the hooks."""
-        return bool(self.job_pools())
+        return bool(self.job_pools() or self.licence_checkers())
 
     def complexes(self) -> list[Complex]:
         """Every complex that the cluster needs for this config."""

@@ -44,9 +44,9 @@ class Row:
         return False
 
 
-def jobs(*options: str, timeout: float = 60) -> list[Row]:
+def jobs(*options: str, states: str = "prs", timeout: float = 60) -> list[Row]:
     # -s, because a site's sge_qstat file may hide some states.
-    return parse(client.call("qstat", "-u", "*", "-s", "prs", *options, "-xml", timeout=timeout))
+    return parse(client.call("qstat", "-u", "*", "-s", states, *options, "-xml", timeout=timeout))
 
 
 def parse(text: str) -> list[Row]:

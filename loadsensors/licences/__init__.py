@@ -1,0 +1,1 @@
+"""Floating licences: what their servers print, and which seats are Grid Engine jobs'."""

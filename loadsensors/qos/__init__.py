@@ -1,0 +1,1 @@
+"""Ordering jobs from outside the scheduler."""
