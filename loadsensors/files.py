@@ -54,6 +54,17 @@ def locked(path: Path, busy: str | None = None, *, shared: bool = False) -> Iter
         os.close(descriptor)
 
 
+@contextmanager
+def as_owner_of(path: Path) -> Iterator[None]:
+    """For root, who may have no rights on a folder that comes over NFS."""
+    own = os.geteuid()
+    os.seteuid(path.stat().st_uid)
+    try:
+        yield
+    finally:
+        os.seteuid(own)
+
+
 class _Versioned(msgspec.Struct):
     version: int
 

@@ -69,10 +69,10 @@ class Fault:
     reason: str
 
 
-def counted_complexes(name: str, per: Per = "slot") -> list[Complex]:
+def counted_complexes(name: str, per: Per = "slot", most: int | None = None) -> list[Complex]:
     """The three complexes of a thing that is counted out."""
     return [
-        Complex(name, consumable=True, per=per),
+        Complex(name, consumable=True, per=per, capacity=most),
         Complex(f"{name}_free"),
         Complex(f"{name}_total"),
     ]

@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from loadsensors import files
 from loadsensors.text import decode
 
 
@@ -69,19 +70,8 @@ class ActiveJob:
     def export(self, variables: Mapping[str, str]) -> None:
         """Later lines beat earlier ones, and so whatever the submitter set."""
         path = self.folder / "environment"
-        with _as_user(path.stat().st_uid), path.open("a") as file:
+        with files.as_owner_of(path), path.open("a") as file:
             file.writelines(f"{name}={value}\n" for name, value in variables.items())
-
-
-@contextmanager
-def _as_user(uid: int) -> Iterator[None]:
-    """Root may have no rights on a spool that comes over NFS."""
-    own = os.geteuid()
-    os.seteuid(uid)
-    try:
-        yield
-    finally:
-        os.seteuid(own)
 
 
 def groups_in_use(active_jobs: Path, but: Path) -> set[int]:

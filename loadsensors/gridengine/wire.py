@@ -13,6 +13,7 @@ from loadsensors.readings import Value, ValueType
 from loadsensors.text import excerpt
 
 GLOBAL = "global"
+KEYWORDS = frozenset([GLOBAL, "none", "all", "template"])
 MOST_VALUE_BYTES = 999
 #: Half a pipe's capacity. A report that does not fit the pipe freezes execd.
 MOST_REPORT_BYTES = 32 * units.KIB
@@ -39,7 +40,7 @@ def is_host_name(name: str) -> bool:
 
 
 def check_name(name: str) -> str:
-    if not _COMPLEX_NAME.fullmatch(name) or name.lower() in (GLOBAL, "none", "all", "template"):
+    if not _COMPLEX_NAME.fullmatch(name) or name.lower() in KEYWORDS:
         raise ValueError(
             f'"{excerpt(name, 60)}" cannot name a complex: start with a letter, '
             'and use up to 200 letters, digits, "_", "." and "-"'

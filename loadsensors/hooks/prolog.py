@@ -18,7 +18,7 @@ START, WAIT, REFUSE = 75, 76, 77
 
 
 def main(config_path: str, folder: str, work: str) -> int:
-    """`work` is what the launcher saw a reason for: gpus, cells."""
+    """`work` is what the launcher saw a reason for: gpus, licences, cells."""
     job = ActiveJob(Path(folder))
     logs.configure("info", "syslog")
     output = os.dup(2)
@@ -44,19 +44,23 @@ def main(config_path: str, folder: str, work: str) -> int:
 def _adopt_execds_environment(job: ActiveJob) -> None:
     """The shepherd has it. A submitter could point SGE_QMASTER_PORT at a qmaster of their own."""
     trusted = spool.environment_of(job.shepherd)
-    os.environ.update({name: trusted[name] for name in trusted if name.startswith("SGE_")})
+    os.environ.update(trusted | {"HOST": this_host()})
     sys.path += [path for path in trusted.get("PYTHONPATH", "").split(":") if path.startswith("/")]
 
 
 def _prepare(job: ActiveJob, config_path: str, work: list[str]) -> None:
     with ThreadPoolExecutor(1) as background:
         # qmaster answers while the config loads, which is most of a prolog's time.
-        asked = background.submit(requests.of_job, job.number) if "gpus" in work else None
+        asked = background.submit(requests.of_job, job.number) if work != ["cells"] else None
         from loadsensors.config.load import built_in, load
 
         config = built_in() if config_path == "-" else load(Path(config_path))
     logs.configure(config.log.level, config.log.file or "syslog")
-    if asked:
+    if asked and "licences" in work and config.licence_checkers():
+        from loadsensors.hooks import licences
+
+        licences.recheck(config, job, asked.result())
+    if asked and "gpus" in work:
         from loadsensors import claims
 
         if probes := claims.gpu_probes(config):

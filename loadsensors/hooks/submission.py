@@ -9,13 +9,16 @@ from loadsensors.errors import Refused
 from loadsensors.gridengine import jsv
 from loadsensors.gridengine.jsv import Answer, Params
 
-#: Lets the prolog pass every other job at once. Forging it only costs the forger time.
-MARK = "ENV ADD LOADSENSORS_CELLS 1"
+#: These let the prolog pass every other job at once. Forging one only costs the forger time.
+CELLS_MARK = "ENV ADD LOADSENSORS_CELLS 1"
+LICENCES_MARK = "ENV ADD LOADSENSORS_LICENCES 1"
 
 
 class Verifier:
     def __init__(self, config: Config) -> None:
         self._layouts = [Layout(name, pool) for name, pool in config.job_pools().items()]
+        checkers = config.licence_checkers()
+        self._licences = {c.name for probe in checkers for c in probe.complexes() if c.consumable}
 
     def verify(self, params: Params) -> Answer:
         try:
@@ -38,13 +41,19 @@ class Verifier:
             raise Refused(f"the job's requests or ids are over {jsv.LONGEST_LIST} characters")
         if changed.get("ac") == params.get("ac", ""):
             del changed["ac"]
-        return Answer("CORRECT", "", changed, [MARK]) if changed else Answer()
+        marks = [CELLS_MARK] * bool(changed)
+        marks += [LICENCES_MARK] * bool(self._licences & _hard_requests(params))
+        return Answer("CORRECT", "", changed, marks) if marks else Answer()
 
 
 def without_config(params: Params, pools: Collection[str], cause: str) -> Answer:
     """A job that asks for cells would run without them, so it alone is turned away."""
-    asked = {name for each in jsv.HARD_LISTS for name in jsv.parse_list(params.get(each, ""))}
+    asked = _hard_requests(params)
     for names in map(jobs.PoolNames, pools):
         if asked & {names.pool, names.ids, names.lease} or any(map(names.cell_of, asked)):
             return Answer("REJECT_WAIT", f"loadsensors cannot check this job: {cause}")
     return Answer()
+
+
+def _hard_requests(params: Params) -> set[str]:
+    return {name for each in jsv.HARD_LISTS for name in jsv.parse_list(params.get(each, ""))}

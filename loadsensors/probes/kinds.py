@@ -17,6 +17,8 @@ BUILT_IN = {
     "static": "loadsensors.probes.static:Static",
     "facts": "loadsensors.probes.facts:Facts",
     "script": "loadsensors.probes.script:Script",
+    "flexlm": "loadsensors.probes.licences:FlexLm",
+    "rlm": "loadsensors.probes.licences:Rlm",
     "cells": "loadsensors.probes.cells:Cells",
 }
 

@@ -17,9 +17,11 @@ class RunsProgram(Probe):
 
     _last_run: commands.Finished | None = None
 
-    def run_program(self) -> commands.Finished:
+    def run_program(self, most_output: int = commands.MOST_OUTPUT) -> commands.Finished:
         self._last_run = None
-        self._last_run = commands.run(self.run, timeout=self.timeout, user=self.user)
+        self._last_run = commands.run(
+            self.run, timeout=self.timeout, user=self.user, most_output=most_output
+        )
         return self._last_run
 
     def explain(self) -> Iterator[str]:

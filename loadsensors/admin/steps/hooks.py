@@ -32,6 +32,11 @@ class Hooks(Step):
         if self.plan(config):
             folder = launcher("loadsensors").parent
             yield f"Every exec host needs {folder}: a missing prolog puts its queue in error."
+            for probe in config.licence_checkers():
+                yield (
+                    f"Jobs that ask for a licence of {probe.name} wait unless their host can run "
+                    "its command too. If it cannot, set `recheck: false`."
+                )
 
     def without_ours(self, record: Record, current: str | None) -> str | None:
         if current is None:

@@ -1,0 +1,52 @@
+"""A licence probe's findings, in words."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from loadsensors.gridengine.complexes import BUILT_IN
+from loadsensors.gridengine.wire import KEYWORDS
+from loadsensors.licences.matching import Jobs, Tally
+from loadsensors.licences.status import Status
+from loadsensors.text import excerpt
+
+MOST_NAMES = 30
+_RESERVED = BUILT_IN | KEYWORDS
+_NEEDS_NO_QUOTES = re.compile(r"(?!null$)\w[\w.-]*", re.IGNORECASE)
+
+
+def of_tally(tally: Tally, jobs: Jobs) -> Iterator[str]:
+    supply, outside = tally.supply, tally.outside
+    yield f"{supply.issued} issued, {supply.used - outside} used by jobs, {outside} used outside"
+    users: Counter[str] = Counter()
+    for checkout in tally.strangers:
+        users[excerpt(checkout.label, 80)] += checkout.seats
+    for user, count in users.most_common(MOST_NAMES):
+        yield f"  outside: {count} by {user}"
+    if len(users) > MOST_NAMES:
+        yield f"  outside: and by {len(users) - MOST_NAMES} others"
+    if outside > users.total():
+        yield f"  outside: {outside - users.total()} reserved, or not listed by the server"
+    suspects = {job: None for each in tally.strangers[:1000] for job in jobs.beside(each)}
+    for job in list(suspects)[:MOST_NAMES]:
+        asked = tally.booked.get(job) or "none"
+        yield f"  job {job.key} of {job.owner} asked for {asked}, and seems to use more"
+
+
+def as_config(status: Status) -> Iterator[str]:
+    """Lines to paste under the probe."""
+    yield "features:" if status.features else "the server is up, and has no features"
+    taken: set[str] = set()
+    for feature, supplies in status.features.items():
+        name = re.sub(r"^(?![a-z])", "lic_", re.sub(r"[^a-z0-9_]", "_", feature.lower()))
+        while name in _RESERVED or taken & {name, f"{name}_free", f"{name}_total"}:
+            name = f"lic_{name}"
+        taken |= {name, f"{name}_free", f"{name}_total"}
+        written = feature if _NEEDS_NO_QUOTES.fullmatch(feature) else json.dumps(feature)
+        if all(supply.error for supply in supplies):
+            yield f"  # {name}: {written}  # {supplies[0].error}"
+        else:
+            total = status.total(feature)
+            counts = "uncounted" if total.uncounted else f"{total.used} of {total.issued} in use"
+            yield f"  {name}: {written}  # {counts}"

@@ -1,0 +1,118 @@
+"""Which of a feature's seats in use are Grid Engine jobs' own, and which are outside use."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from loadsensors.gridengine.hosts import is_among, short_name
+from loadsensors.gridengine.qstat import Row
+from loadsensors.licences.status import Checkout, Supply
+from loadsensors.readings import Per
+
+
+@dataclass(eq=False)
+class Job:
+    """A task that runs or is suspended."""
+
+    key: str
+    owner: str
+    started: float
+    slots: int = 0
+    hosts: list[str] = field(default_factory=list)
+    requests: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Tally:
+    supply: Supply
+    #: What the scheduler has booked for each job, the oldest first.
+    booked: dict[Job, int]
+    #: How much of that each has checked out.
+    taken: Counter[Job] = field(default_factory=Counter)
+    strangers: list[Checkout] = field(default_factory=list)
+
+    @property
+    def outside(self) -> int:
+        """Also reservations, and seats for which the server printed no line."""
+        listed = sum(checkout.seats for checkout in self.strangers)
+        return min(self.supply.used, max(self.supply.used - self.taken.total(), listed))
+
+    def capacity(self, keep: int) -> int:
+        return max(self.supply.issued - keep - self.outside, 0)
+
+    def without_seats(self, keep: int) -> list[Job]:
+        """The jobs that would be denied, if the oldest check out first."""
+        left, short = self.capacity(keep) - self.taken.total(), []
+        for job, seats in self.booked.items():
+            left -= (missing := seats - self.taken[job])
+            if missing and left < 0:
+                short.append(job)
+        return short
+
+
+class Jobs:
+    def __init__(self, rows: Iterable[Row], counted_at: float) -> None:
+        """`rows` are of `qstat -f -r`, asked after the licence server, which was at `counted_at`.
+
+        A job that ended between the two leaves its seats looking like outside use, and one that
+        started between them can have none of the seats that were seen. Both err low.
+        """
+        self._counted_at = counted_at
+        jobs: dict[str, Job] = {}
+        for row in sorted(rows, key=lambda row: (row.since, row.number)):
+            if row.host:
+                key = f"{row.number}.{row.tasks}"
+                job = jobs.setdefault(key, Job(key, row.owner, row.since))
+                job.slots += row.slots
+                job.hosts.append(row.host)
+                job.requests |= row.requests
+        self._asking: dict[str, list[Job]] = {}
+        for job in jobs.values():
+            for name in job.requests:
+                self._asking.setdefault(name, []).append(job)
+        self._by_place = _by_place(jobs.values())
+
+    def tally(self, name: str, per: Per, supply: Supply) -> Tally:
+        """`name` is the complex by which jobs ask for `supply`."""
+        asking = self._asking.get(name, ())
+        tally = Tally(supply, {job: _seats(job, name, per) for job in asking})
+        # A job with one host has no other place to find its seats, so it is served first.
+        early = (job for job in asking if job.started <= self._counted_at)
+        unfilled = _by_place(sorted(early, key=lambda job: len(job.hosts) > 1)[::-1])
+        for checkout in supply.checkouts:
+            left, jobs = checkout.seats, unfilled.get(_place(checkout), [])
+            while left and jobs and is_among(checkout.host, (job := jobs[-1]).hosts):
+                tally.taken[job] += (seats := min(left, tally.booked[job] - tally.taken[job]))
+                left -= seats
+                if tally.taken[job] == tally.booked[job]:
+                    jobs.pop()
+            if left:
+                tally.strangers.append(checkout._replace(seats=left))
+        return tally
+
+    def beside(self, checkout: Checkout) -> list[Job]:
+        """The jobs that the checkout's user has on its host."""
+        jobs = self._by_place.get(_place(checkout), ())
+        return [job for job in jobs if is_among(checkout.host, job.hosts)]
+
+
+def _place(checkout: Checkout) -> tuple[str, str]:
+    return checkout.user, short_name(checkout.host)
+
+
+def _by_place(jobs: Iterable[Job]) -> dict[tuple[str, str], list[Job]]:
+    places: dict[tuple[str, str], list[Job]] = {}
+    for job in jobs:
+        for host in set(map(short_name, job.hosts)):
+            places.setdefault((job.owner, host), []).append(job)
+    return places
+
+
+def _seats(job: Job, name: str, per: Per) -> int:
+    """As Grid Engine books it: a bare `-l matlab` is 1, and a fraction is rounded down."""
+    text = job.requests[name]
+    try:
+        each = 1 if text.upper() == "TRUE" else max(int(float(text)), 0)
+    except (ValueError, OverflowError):
+        return 0
+    return each * (job.slots if per == "slot" else 1)

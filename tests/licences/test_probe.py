@@ -1,0 +1,196 @@
+"""The probe, with stand-ins for lmstat and qstat that print what a test wrote."""
+
+import json
+
+import pytest
+
+from loadsensors.config.load import load
+from loadsensors.errors import ConfigError
+from loadsensors.gridengine import install
+from loadsensors.sampler.measure import Meter
+from loadsensors.testing import make_probe
+from tests.licences.printed import checkout, feature, job, qstat, rlm_pools, server
+from tests.support.programs import loadsensors, script, write
+
+
+class Bench:
+    def __init__(self, folder, **options):
+        self.folder = folder
+        script(folder / "qstat", f"cat {folder}/jobs")
+        options = {"features": {"cad": "CAD"}, "push": True} | options
+        self.probe = make_probe("flexlm", "lic", run=f"cat {folder}/printed", **options)
+        self._meter = Meter(self.probe)
+
+    def sample(self, printed, jobs):
+        (self.folder / "printed").write_bytes(printed.encode("latin-1"))
+        write(self.folder / "jobs", jobs)
+        self.last = self._meter.sample(explain=True)
+        self.values = {value.name: value.text for value in self.last.values or ()}
+        return {offer.name: int(offer.capacity) for offer in self.last.offers}
+
+    def capacity(self, used, checkouts, *jobs):
+        return self.sample(server(feature("CAD", 10, used, *checkouts)), qstat(*jobs))["cad"]
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    monkeypatch.setenv("SGE_ROOT", str(tmp_path))
+    monkeypatch.setenv("PATH", f"{tmp_path}:/usr/bin:/bin")
+    install.program.cache_clear()
+    yield lambda **options: Bench(tmp_path, **options)
+    install.program.cache_clear()
+
+
+OUTSIDER, ANN = checkout("carol", "desk7"), checkout("ann", "h1")
+
+
+def anns(number, seats=1, hosts=None, **more):
+    return job(number, "ann", hosts or {"h1": 1}, cad=seats, **more)
+
+
+@pytest.mark.parametrize(
+    ("used", "checkouts", "jobs", "capacity"),
+    [
+        pytest.param(4, [OUTSIDER, ANN, ANN, ANN], [anns(1), anns(2, 2)], 9, id="3 of 4 are jobs'"),
+        pytest.param(1, [OUTSIDER], [anns(1, 3)], 9, id="not yet checked out"),
+        pytest.param(1, [checkout("ann", "H1.example.com")], [anns(1)], 10, id="case and domain"),
+        pytest.param(
+            1, [checkout("ann", "h1.b.org")], [anns(1, 1, {"h1.a.org": 1})], 9, id="other domain"
+        ),
+        pytest.param(3, [checkout("ann", "h1", 3)], [anns(1)], 8, id="excess"),
+        pytest.param(
+            2,
+            [checkout("bo", "h1"), checkout("ann", "h2")],
+            [anns(1, 2)],
+            8,
+            id="other user, other host",
+        ),
+        pytest.param(1, [ANN], [job(1, "ann", {"h1": 1})], 9, id="did not ask"),
+        pytest.param(1, [ANN], [anns(1, "TRUE", state="s")], 10, id="suspended, bare request"),
+        pytest.param(
+            1, [ANN], [anns(1, started="2099-01-01T00:00:00")], 9, id="started after the count"
+        ),
+        pytest.param(1, [ANN], [], 9, id="ended after the count"),
+        pytest.param(
+            3, [ANN, "2 RESERVATIONs for GROUP g (lic1/1)"], [anns(1)], 8, id="reservations"
+        ),
+        pytest.param(4, [], [anns(1)], 6, id="header alone"),
+        pytest.param(2, [checkout("j\xf6rg", "h9"), ANN], [anns(1)], 9, id="Latin-1"),
+        pytest.param(
+            2,
+            [ANN, checkout("ann", "h2")],
+            [anns(1, 1, {"h1": 2, "h2": 2}), anns(2)],
+            10,
+            id="parallel beside serial",
+        ),
+        pytest.param(
+            2, [ANN, checkout("ann", "h2")], [anns(1, 1, {"h1": 2, "h2": 2})], 9, id="once a job"
+        ),
+    ],
+)
+def test_capacity_is_issued_less_outside_use(bench, used, checkouts, jobs, capacity):
+    assert bench().capacity(used, checkouts, *jobs) == capacity
+
+
+def test_per_slot_a_job_accounts_for_its_request_on_every_slot(bench):
+    checkouts = [checkout("ann", "h1", 3), checkout("ann", "h2", 2)]
+    assert bench(per="slot").capacity(5, checkouts, anns(1, 1, {"h1": 2, "h2": 2})) == 9
+
+
+def test_keep_and_capacity_limit_what_jobs_get(bench):
+    kept = bench(features={"cad": {"feature": "CAD", "keep": 2}})
+    assert kept.capacity(1, [OUTSIDER]) == 7
+    assert kept.values == {"cad": "7", "cad_free": "9", "cad_total": "10"}
+    assert bench(features={"cad": {"feature": "CAD", "capacity": 3}}).capacity(0, []) == 3
+
+
+@pytest.mark.parametrize("answer", ["", "<other/>", "error: commlib error", "<job_info/>"])
+def test_while_qstat_fails_a_capacity_may_fall_but_neither_rises_nor_counts_a_job_twice(
+    bench, answer
+):
+    own = bench()
+
+    def capacity(outsiders):
+        printed = server(feature("CAD", 10, outsiders + 1, ANN, *[OUTSIDER] * outsiders))
+        return own.sample(printed, answer)["cad"]
+
+    assert own.capacity(3, [ANN, OUTSIDER, OUTSIDER], anns(1)) == 8
+    assert [capacity(2), capacity(0), capacity(4)] == [8, 8, 6]
+    assert "until qstat answers" in own.last.error
+    assert own.capacity(0, []) == 10
+
+
+def test_a_qstat_that_hangs_leaves_the_counts(bench):
+    own = bench(timeout="2s")
+    script(own.folder / "qstat", "exec sleep 60")
+    assert own.capacity(4, []) == 6 and "timed out" in own.last.error
+
+
+def test_a_missing_or_failed_feature_fails_alone_and_an_uncounted_one_blocks_nobody(bench):
+    own = bench(features={"cad": "CAD", "view": "VIEW", "old": "OLD", "typo": "CADD"})
+    printed = server(
+        "Users of OLD:  (Error: 1 licenses, unsupported by licensed server)",
+        "Users of VIEW:  (Uncounted, node-locked)",
+        feature("CAD", 10, 1),
+    )
+    assert own.sample(printed, qstat()) == {"cad": 9, "view": 1_000_000}
+    assert "unsupported" in own.last.error and 'did you mean "CAD"' in own.last.error
+
+
+def test_the_explanation_names_outsiders_and_jobs_that_did_not_ask(bench):
+    own = bench()
+    own.capacity(
+        5, [OUTSIDER, OUTSIDER, ANN, checkout("bo", "h1")], anns(1), job(7, "bo", {"h1": 1})
+    )
+    assert own.last.explanation == [
+        "cad (CAD): 10 issued, 1 used by jobs, 4 used outside",
+        "  outside: 2 by carol@desk7",
+        "  outside: 1 by bo@h1",
+        "  outside: 1 reserved, or not listed by the server",
+        "  job 7.1 of bo asked for none, and seems to use more",
+    ]
+
+
+def test_when_seats_are_short_only_the_youngest_jobs_without_one_must_wait(bench):
+    own = bench()
+    jobs = anns(1), job(2, "bo", {"h1": 1}, cad=2), job(3, "bo", {"h2": 1}, cad=1)
+    own.capacity(8, [ANN, checkout("carol", "desk7", 7)], *jobs)
+    assert own.probe.verdicts() == {
+        "1.1": "",
+        "2.1": "",
+        "3.1": "7 of 10 seats of cad are used outside",
+    }
+
+
+def test_without_features_it_lists_lines_that_can_be_pasted(tmp_path, config):
+    names = ["MATLAB", "matlab", "3D-View", "h_rt", "null", "a#b", "X", "X_free"]
+    write(tmp_path / "printed", server(*(feature(name, 4, 1) for name in names)))
+    shown = loadsensors("probe", "flexlm", f"run=cat {tmp_path}/printed").stdout
+    pasted = "".join(f"  {line}\n" for line in shown.partition("why:\n")[2].splitlines())
+    probe = load(config(f"probes:\n  lic:\n    kind: flexlm\n    run: x\n{pasted}")).probes["lic"]
+    assert [each.feature for each in probe.features.values()] == names
+
+
+def test_rlm_reports_without_grid_engine(tmp_path):
+    write(tmp_path / "printed", rlm_pools("acme", cad=(10, 3)))
+    arguments = f"run=cat {tmp_path}/printed", "features={cad: cad}", "--json"
+    shown = json.loads(loadsensors("probe", "rlm", *arguments, SGE_ROOT=tmp_path).stdout)
+    assert shown["values"] == {"cad": "7", "cad_free": "7", "cad_total": "10"}
+    assert shown["error"] is None
+
+
+@pytest.mark.parametrize(
+    ("more", "error"), [([], "exited with 1"), (["lic2: Cannot connect"], None)]
+)
+def test_a_bad_exit_status_counts_unless_a_server_that_is_down_explains_it(tmp_path, more, error):
+    write(tmp_path / "printed", server(feature("CAD", 4, 1), more=more))
+    run = script(tmp_path / "lmstat", f"cat {tmp_path}/printed; exit 1")
+    sample = Meter(make_probe("flexlm", "lic", run=run, features={"cad": "CAD"})).sample()
+    assert error in sample.error if error else sample.error is None
+
+
+def test_two_complexes_may_not_book_one_feature():
+    with pytest.raises(ConfigError, match="one and two would both book CAD"):
+        make_probe(
+            "rlm", "lic", run="x", features={"one": "CAD", "two": {"feature": "CAD", "vendor": "v"}}
+        )
