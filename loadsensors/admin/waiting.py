@@ -14,6 +14,11 @@ Progress = Callable[[str], None]
 LEAST_WAIT = 15.0
 
 
+def report_interval(cluster: Cluster) -> float:
+    intervals = (c.get("load_report_time", "0") for c in cluster.configurations.values())
+    return max(map(parse_seconds, intervals))
+
+
 def wait_for_hosts(
     cluster: Cluster,
     names: Iterable[str],
@@ -21,8 +26,7 @@ def wait_for_hosts(
     progress: Progress,
 ) -> None:
     """An execd hears of a change with one report, and shows the effect in the next."""
-    intervals = (c.get("load_report_time", "0") for c in cluster.configurations.values())
-    wait = max(2 * max(map(parse_seconds, intervals)) + 2, LEAST_WAIT)
+    wait = max(2 * report_interval(cluster) + 2, LEAST_WAIT)
     deadline, names = time.monotonic() + wait, set(names)
     while (left := deadline - time.monotonic()) > 0:
         hosts = qhost.values(names).items()

@@ -7,10 +7,12 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from loadsensors.errors import Error, Forbidden
+from loadsensors.errors import Error, Forbidden, Unavailable
 
 SCHEME = "MUNGE "
 _OPT_SOCKET = 8
+#: EMUNGE_SOCKET and EMUNGE_TIMEOUT.
+_NO_DAEMON = 6, 7
 
 
 def sign(method: str, target: str, body: bytes, socket: str | None) -> str:
@@ -34,8 +36,10 @@ def verify(header: str, method: str, target: str, body: bytes, socket: str | Non
     with _context(socket) as (library, context):
         try:
             # The uid is filled in even for a replayed credential.
-            if library.munge_decode(header.removeprefix(SCHEME).encode(), context, *results, None):
-                raise Forbidden(f"MUNGE: {library.munge_ctx_strerror(context).decode()}")
+            credential = header.removeprefix(SCHEME).encode()
+            if status := library.munge_decode(credential, context, *results, None):
+                kind = Unavailable if status in _NO_DAEMON else Forbidden
+                raise kind(f"MUNGE: {library.munge_ctx_strerror(context).decode()}")
             if not payload or ctypes.string_at(payload, size.value) != _digest(
                 method, target, body
             ):

@@ -97,7 +97,7 @@ class Api:
         cells = picking.expand(query.ids) if query.ids else None
         async with self._historian:
             now = self._book.now()
-            period = query.since, min(query.until or now, now)
+            period = query.since, now if query.until is None else min(query.until, now)
             if query.since and query.since > period[1]:
                 raise Refused("`since` is after `until`, or in the future")
             question = history.Question(

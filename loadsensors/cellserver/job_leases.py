@@ -8,8 +8,7 @@ from loadsensors.cells.jobs import PoolNames
 from loadsensors.cells.model import DEFAULT_SECONDS, Attempt, Booking, Ending, Lease
 from loadsensors.cellserver.book import Book, terms
 from loadsensors.cellserver.keeper import Keeper
-from loadsensors.cellserver.line import Place
-from loadsensors.cellserver.parking import Parking, rank_of
+from loadsensors.cellserver.parking import Parking
 from loadsensors.cellserver.queue import Snapshot
 from loadsensors.cellserver.stock import Stock
 from loadsensors.errors import Busy, Error, Refused
@@ -99,9 +98,7 @@ class JobLeases:
             return self._claim_reserved(stock, ask, job, attempt, details.owner)
         if ask is None:
             return None
-        place = Place(
-            stock.layout.wish(ask), details.owner, details.submitted, rank_of(details), job
-        )
+        place = self._parking.place_for(stock.layout.wish(ask), details, job)
         if (count := int(details.requests[stock.name].amount)) != place.wish.count:
             raise Refused(f"{stock.name}={count} does not agree with the ids {place.wish.text}")
         named = tuple(filter(None, map(PoolNames(stock.name).cell_of, details.requests)))

@@ -34,6 +34,11 @@ class Line:
     def join(self, place: Place) -> None:
         insort(self.places, place, key=lambda each: each.rank)
 
+    def reorder(self) -> bool:
+        """After ranks have changed. Says whether anybody moved."""
+        before, self.places = self.places, sorted(self.places, key=lambda each: each.rank)
+        return before != self.places
+
     def leave(self, place: Place) -> None:
         if place in self.places:
             self.places.remove(place)

@@ -10,9 +10,11 @@ from msgspec import Struct
 
 from loadsensors.cells import jobs
 from loadsensors.cells.model import Ask
+from loadsensors.cells.picking import Wish
 from loadsensors.cellserver.book import Book
 from loadsensors.cellserver.line import Place
 from loadsensors.cellserver.queue import Snapshot
+from loadsensors.cellserver.seniority import Seniority
 from loadsensors.cellserver.stock import Stock
 from loadsensors.errors import NotFound, Refused
 from loadsensors.gridengine import client
@@ -43,9 +45,8 @@ class _Spot:
     turn_since: float | None = None
 
 
-def rank_of(details: JobDetails) -> float:
-    """Submit times are whole seconds, so the job's number decides among equals."""
-    return details.submitted + details.number % 1_000_000 / 1e6
+def _number(job: str) -> int:
+    return int(job.partition(".")[0])
 
 
 class Parking:
@@ -56,15 +57,22 @@ class Parking:
         self._parked: dict[str, _Spot] = {}
         self._seniors: dict[tuple[str, int], _Spot] = {}
         self._resting: dict[int, float] = {}
+        self.seniority = Seniority()
         for job, record in book.ledger.memos(MEMO).items():
             self._enter(job, msgspec.json.decode(record, type=Parked))
+
+    def place_for(self, wish: Wish, details: JobDetails, job: str) -> Place:
+        since, rank = self.seniority.submitted(details), self.seniority.rank(details)
+        return Place(wish, details.owner, since, rank, job)
 
     def is_holding(self, job: str) -> bool:
         return job in self._parked and not self._parked[job].lifted
 
     async def park(self, job: str, pool: str, ask: Ask, details: JobDetails) -> None:
         """On disk before the hold, so that no hold of ours is ever forgotten."""
-        parked = Parked(pool, ask, details.owner, rank_of(details), at=float("inf"))
+        parked = Parked(
+            pool, ask, details.owner, self.seniority.submitted(details), at=float("inf")
+        )
         with self._book.ledger.transaction():
             self._book.ledger.set_memo(
                 MEMO, job, msgspec.structs.replace(parked, at=self._book.now())
@@ -79,14 +87,14 @@ class Parking:
 
     def started(self, job: str) -> None:
         self._forget(job)
-        number = int(job.partition(".")[0])
-        for key in [key for key in self._seniors if key[1] == number]:
+        for key in [key for key in self._seniors if key[1] == _number(job)]:
             self._leave(self._seniors.pop(key))
 
     def follow(self, snapshot: Snapshot, stocks: list[Stock]) -> list[str]:
         """Brings the line up to date, and returns the jobs whose holds should be lifted."""
         now = self._book.now()
         self._resting = {number: until for number, until in self._resting.items() if until > now}
+        self._rank_again(snapshot, stocks)
         for stock in stocks:
             self._choose_seniors(snapshot, stock)
         turns = {
@@ -111,6 +119,18 @@ class Parking:
             spot.lifted |= done.status == 0
         self._wake_scheduler()
 
+    def _rank_again(self, snapshot: Snapshot, stocks: list[Stock]) -> None:
+        spots = *self._parked.values(), *self._seniors.values()
+        places = {spot.place: _number(spot.place.job or "") for spot in spots if spot.place}
+        pools = {stock.name for stock in stocks}
+        pending = (row.number for row, job in snapshot.pending() if pools & job.requests.keys())
+        self.seniority.follow(snapshot, {*places.values(), *pending})
+        for place, number in places.items():
+            place.rank = self.seniority.rank_of(number)
+        for stock in stocks:
+            if stock.line.reorder():
+                self._book.changed(stock)
+
     def _is_due(self, job: str, snapshot: Snapshot) -> bool:
         spot, row = self._parked[job], snapshot.row(job)
         if not spot.parked or spot.parked.at >= snapshot.at:
@@ -126,18 +146,18 @@ class Parking:
     def _choose_seniors(self, snapshot: Snapshot, stock: Stock) -> None:
         named: dict[int, Place] = {}
         stock.wanted = 0
-        for row, details in sorted(snapshot.pending(), key=lambda each: rank_of(each[1])):
+        for row, details in sorted(
+            snapshot.pending(), key=lambda each: self.seniority.rank(each[1])
+        ):
             try:
                 ask = jobs.wanted(stock.name, details.request_texts, details.context)
                 wish = stock.layout.wish(ask) if isinstance(ask, Ask) and ask.ids else None
             except Refused:
                 continue
             stock.wanted |= wish.eligible if wish else 0
-            waited_long = snapshot.at - details.submitted > PATIENCE
+            waited_long = snapshot.at - self.seniority.submitted(details) > PATIENCE
             if wish and waited_long and row.can_start and row.number not in self._resting:
-                place = Place(
-                    wish, details.owner, details.submitted, rank_of(details), str(row.number)
-                )
+                place = self.place_for(wish, details, str(row.number))
                 if place.best(stock.usable):
                     named[row.number] = place
         several = [number for number, place in named.items() if place.wish.count > 1]
@@ -150,9 +170,9 @@ class Parking:
     def _enter(self, job: str, parked: Parked) -> None:
         try:
             stock = self._book.stock(parked.pool)
-            place = Place(
-                stock.layout.wish(parked.ask), parked.owner, parked.submitted, parked.submitted, job
-            )
+            since = self.seniority.remember(_number(job), parked.submitted)
+            rank = self.seniority.rank_of(_number(job))
+            place = Place(stock.layout.wish(parked.ask), parked.owner, since, rank, job)
         except (NotFound, Refused):  # The pool has changed. The job's next claim will tell it so.
             self._parked[job] = _Spot(None, None, parked)
             return

@@ -30,7 +30,7 @@ async def take(earlier: Snapshot) -> Snapshot:
 
     def ask() -> Snapshot:
         at, rows = time.time(), dict[int, list[Row]]()
-        for row in qstat.jobs():
+        for row in qstat.jobs("-ext"):
             rows.setdefault(row.number, []).append(row)
         known = {number: each for number, each in earlier.details.items() if number in rows}
         return Snapshot(at, rows, known | requests.of_jobs([n for n in rows if n not in known]))

@@ -1,14 +1,16 @@
 """Why a job has its cells, or waits for them, in plain words."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from loadsensors import ranges
 from loadsensors.cells import jobs
 from loadsensors.cells.model import Ask
-from loadsensors.cellserver.parking import Parking, rank_of
+from loadsensors.cellserver.parking import Parking
 from loadsensors.cellserver.queue import Snapshot
 from loadsensors.cellserver.stock import Stock
 from loadsensors.errors import NotFound, Refused
+from loadsensors.gridengine.requests import JobDetails
 
 
 def explain(number: int, snapshot: Snapshot, stocks: list[Stock], parking: Parking) -> list[str]:
@@ -37,7 +39,7 @@ def _in_pool(number: int, snapshot: Snapshot, stock: Stock, parking: Parking) ->
         return
 
     yield f"Job {number} waits for {wish.text} of the pool {stock.name}."
-    rank = rank_of(details)
+    rank = parking.seniority.rank(details)
     if any(wish.offers(stock.left_for(rank))):
         yield f"They are free for it. For anything else that it waits for, see: qstat -j {number}"
     else:
@@ -47,7 +49,8 @@ def _in_pool(number: int, snapshot: Snapshot, stock: Stock, parking: Parking) ->
         for place in stock.line.places
         if place.rank < rank and place.wish.eligible & wish.eligible
     }
-    ahead.update(str(other) for other in _earlier_rivals(snapshot, stock, rank, wish.eligible))
+    rivals = _rivals(snapshot, stock, wish.eligible)
+    ahead.update(str(rival.number) for rival in rivals if parking.seniority.rank(rival) < rank)
     yield f"It is number {len(ahead) + 1} in line for these cells."
     if any(
         is_own(place.job) and parking.is_holding(place.job or "") for place in stock.line.places
@@ -57,12 +60,9 @@ def _in_pool(number: int, snapshot: Snapshot, stock: Stock, parking: Parking) ->
         yield f"The cell server {stock.link_problem}"
 
 
-def _earlier_rivals(snapshot: Snapshot, stock: Stock, rank: float, cells: int) -> Iterator[int]:
+def _rivals(snapshot: Snapshot, stock: Stock, cells: int) -> Iterator[JobDetails]:
     for row, details in snapshot.pending():
-        try:
+        with suppress(Refused):
             ask = jobs.wanted(stock.name, details.request_texts, details.context)
-            earlier = isinstance(ask, Ask) and row.can_start and rank_of(details) < rank
-            if earlier and isinstance(ask, Ask) and stock.layout.wish(ask).eligible & cells:
-                yield row.number
-        except Refused:
-            continue
+            if row.can_start and isinstance(ask, Ask) and stock.layout.wish(ask).eligible & cells:
+                yield details

@@ -106,6 +106,22 @@ def test_a_job_that_names_many_cells_is_not_overtaken_for_long(start):
     wait_for(lambda: "node1 c01" in site.output(small), 40)
 
 
+def test_parked_jobs_are_served_by_override_tickets_before_age(start):
+    site = start('ids: "c[0001-1001]", hosts: node1')
+    lease = site.cells.reserve(ids="c0003")
+    old, gold = (site.submit(HOLD, "-l", "cells_ids=c0003") for _ in range(2))
+
+    def line():
+        return [place.job for place in site.cells.pool().waiting]
+
+    wait_for(lambda: line() == [f"{old}.1", f"{gold}.1"], 40)
+    site.run("qalter", "-ot", 1000, gold)
+    wait_for(lambda: line() == [f"{gold}.1", f"{old}.1"])
+    site.cells.release(lease.id)
+    wait_for(lambda: "node1 c0003" in site.output(gold), 40)
+    assert "node1 c0003" not in site.output(old)
+
+
 def test_cells_qsub_reserves_first_and_gives_back_when_there_is_no_job(start):
     site = start('ids: "c[01-12]", hosts: node1, contiguous: true')
     job_script = script(site.home / "job", SHOW)

@@ -1,5 +1,8 @@
+import time
+
 from loadsensors.admin.settings import Setting
 from loadsensors.admin.step import Step
+from loadsensors.admin.waiting import Progress, report_interval, wait_for_hosts
 from loadsensors.cells.jobs import PoolNames, cells_with_consumables
 from loadsensors.config.model import Config
 from loadsensors.gridengine.wire import GLOBAL
@@ -21,3 +24,14 @@ class Pools(Step):
                 setting = Setting("exechost", GLOBAL, consumable)
                 wanted[setting] = self.scene.read(setting) or "0"
         return wanted
+
+    def prepare(self, config: Config, progress: Progress) -> None:
+        """An execd hears of the prolog with its next report, and a job could get there first."""
+        changed = (change.setting.target for change in self.plan(config))
+        if hosts := set(changed) - {GLOBAL}:
+            heard_at = time.monotonic() + report_interval(self.cluster) + 1
+
+            def has_heard(host: str, _: object) -> bool:
+                return host not in hosts or time.monotonic() > heard_at
+
+            wait_for_hosts(self.cluster, config.job_pools(), has_heard, progress)

@@ -1,0 +1,49 @@
+"""Where each job stands in line, among jobs and among outside users."""
+
+from collections.abc import Collection
+
+from loadsensors.cellserver.queue import Snapshot
+from loadsensors.gridengine.requests import JobDetails
+
+
+class Seniority:
+    def __init__(self) -> None:
+        # Grid Engine resets a job's submit time whenever a prolog requeues it.
+        self._submitted: dict[int, float] = {}
+        self._ranks: dict[int, float] = {}
+
+    def remember(self, number: int, submitted: float) -> float:
+        """The earliest submit time that we know of."""
+        return self._submitted.setdefault(number, submitted)
+
+    def submitted(self, details: JobDetails) -> float:
+        return self.remember(details.number, details.submitted)
+
+    def rank(self, details: JobDetails) -> float:
+        self.submitted(details)
+        return self.rank_of(details.number)
+
+    def rank_of(self, number: int) -> float:
+        """A time, comparable with when an outside user began to wait. Lower goes first."""
+        return self._ranks.get(number) or self._by_age(number)
+
+    def follow(self, snapshot: Snapshot, waiting: Collection[int]) -> None:
+        """Jobs trade their places by override tickets, which is how `qos serve` orders them."""
+        for details in snapshot.details.values():
+            self.submitted(details)
+        self._submitted = {
+            number: at
+            for number, at in self._submitted.items()
+            if number in snapshot.rows or number in waiting
+        }
+
+        def urgency(number: int) -> tuple[int, float]:
+            rows = snapshot.rows.get(number, ())
+            return -max((row.override_tickets for row in rows), default=0), self._by_age(number)
+
+        places = sorted(map(self._by_age, waiting))
+        self._ranks = dict(zip(sorted(waiting, key=urgency), places, strict=True))
+
+    def _by_age(self, number: int) -> float:
+        """Submit times are whole seconds, so the job's number decides among equals."""
+        return self._submitted[number] + number % 1_000_000 / 1e6
