@@ -59,6 +59,16 @@ class Line:
                 free &= ~place.wish.eligible
             yield place, offer, free
 
+    def earmarked(self, free: int, usable: int, avoid: int = 0) -> int:
+        """The cells, free or not, that are kept for someone whose turn has not come."""
+        kept = offered = 0
+        for place, offer, _ in self.turns(free, usable, avoid):
+            if offer:
+                offered |= offer
+            elif place.wish.eligible & ~kept and place.best(usable):
+                kept |= place.wish.eligible
+        return kept & ~offered
+
     def left_for(self, rank: float, free: int, usable: int, avoid: int = 0) -> int:
         for place, _, left in self.turns(free, usable, avoid):
             if place.rank >= rank or not free:

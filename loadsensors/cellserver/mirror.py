@@ -1,4 +1,4 @@
-"""Tells the scheduler what it cannot know: the cells that are taken without its booking."""
+"""Tells the scheduler what it cannot know: the cells taken without its booking, or earmarked."""
 
 import asyncio
 from collections import Counter
@@ -23,9 +23,12 @@ def capacities_of(stock: Stock) -> dict[capacities.Key, str]:
     bookings = [
         lease.booking for lease in leases.values() if lease.booking and not lease.booking.lost
     ]
-    each = Counter(stock.layout.cells(stock.free))
+    # So that the scheduler sends no job to be parked. They come back when the turn comes.
+    earmarked = stock.line.earmarked(stock.free, stock.usable, stock.wanted)
+    each = Counter(stock.layout.cells(stock.free & ~earmarked))
     values = {stock.name: each.total() + sum(booking.count for booking in bookings)}
-    each.update(cell for booking in bookings for cell in booking.cells)
+    booked = stock.layout.mask(cell for booking in bookings for cell in booking.cells)
+    each.update(stock.layout.cells(booked & ~earmarked))
     names = PoolNames(stock.name)
     values |= {names.cell(cell): each[cell] for cell in cells_with_consumables(stock.pool)}
     return {(GLOBAL, name): str(value) for name, value in values.items()}

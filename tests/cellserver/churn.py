@@ -40,7 +40,7 @@ def random_request(rng):
 class Churn:
     def __init__(self, site, seed):
         self.site, self.holders, self._seed = site, Holders(site), seed
-        self.jobs, self.deleted, self.outside_leases = {}, set(), 0
+        self.jobs, self.outside_leases = {}, 0
 
     def run(self, tasks, faults, seconds):
         """The jobs come in batches, with a fault after each. Asserts every promise."""
@@ -93,19 +93,15 @@ class Churn:
         )
 
     def delete_parked_job(self):
-        """The scheduler cannot know of the outsider who waits for a job's cells."""
-        last, cells = self.site.cells.pool().cells[-2:], self.site.cells
-        ids = [cell.id for cell in last]
-        lease = cells.reserve(ids=ids[0], wait=120)
-        argv = "cells", "run", "--ids", ",".join(ids), "--wait", "--", "true"
-        waiter = self.site.popen(self.site.programs / "loadsensors", *argv)
-        self._wait(lambda: any(not place.job for place in cells.pool().waiting), 60)
-        time.sleep(1)  # Submit times are whole seconds.
-        job = self.site.submit("true", "-l", f"cells_ids={ids[1]}")
-        self._wait(lambda: "h" in self.site.state(job), 200)
-        self.site.run("qdel", job)
-        cells.release(lease.id)
-        assert waiter.wait(60) == 0
+        """A job that changes its ids behind the scheduler's back is sure to be parked."""
+        site = self.site
+        booked, taken = (cell.id for cell in site.cells.pool().cells[-2:])
+        lease = site.cells.reserve(ids=taken, wait=120)
+        job = site.submit("true", "-h", "-l", f"cells_ids={booked}")
+        site.run("qalter", "-ac", f"cells_ids={taken}", "-h", "U", job)
+        self._wait(lambda: "waits" in site.output(job) and "h" in site.state(job), 300)
+        site.run("qdel", job)
+        site.cells.release(lease.id)
 
     def parked_starts(self):
         return self.site.log().count("job parked")
@@ -123,12 +119,7 @@ class Churn:
 
     def _judge(self):
         assert self.holders.overlaps() == []
-        starts, held = self.holders.starts(), self.holders.held_by()
-        assert set(starts.values()) == {1}
-        for job, (tasks, wanted) in self.jobs.items():
-            own = [held[f"{job}.{task}"] for number, task in starts if number == job]
-            got = own if isinstance(wanted, list) else list(map(len, own))
-            assert got == [wanted] * tasks, f"job {job}: {self.site.output(job)}"
+        self.holders.check_each_ran_once(self.jobs)
         pool = self.site.cells.pool()
         assert (pool.leases, pool.waiting, self.site.queues_in_error()) == ([], [], [])
         assert self.outside_leases

@@ -92,6 +92,19 @@ def test_a_parked_job_outlasts_a_restart_of_the_server_and_a_deleted_one_is_forg
     wait_for(lambda: not site.cells.pool().waiting)
 
 
+def test_a_job_that_was_requeued_before_a_restart_of_qmaster_still_gets_its_cells(start):
+    site = start('ids: "c[0001-1001]", hosts: node1')
+    lease = site.cells.reserve(ids="c0003")
+    job = site.submit(SHOW, "-l", "cells_ids=c0003")
+    wait_for(lambda: site.state(job) == "hRq", 40)
+    site.stop_execd("node1")
+    site.stop_qmaster()
+    site.start_qmaster()
+    site.start_execd("node1")
+    site.cells.release(lease.id)
+    wait_for(lambda: "node1 c0003" in site.output(job), 90)
+
+
 def test_a_job_that_names_many_cells_is_not_overtaken_for_long(start):
     site = start()
     blockers = [site.submit(HOLD, "-l", f"cells_ids={cell}") for cell in ("c01", "c02")]
@@ -100,7 +113,8 @@ def test_a_job_that_names_many_cells_is_not_overtaken_for_long(start):
     wait_for(lambda: site.cells.pool().waiting, 40)
     small = site.submit(HOLD, "-l", "cells_ids=c01")
     site.run("qdel", blockers[0])
-    assert "came first" in first_line(site, small)
+    wait_for(lambda: len(states(site)) == 1, 40)
+    assert "cells.c01" in site.wait_until_scheduler_refuses(small)
     site.run("qdel", blockers[1])
     assert first_line(site, large) == "node1 c01 c02"
     wait_for(lambda: "node1 c01" in site.output(small), 40)

@@ -6,9 +6,11 @@ import signal
 import sys
 from contextlib import closing, contextmanager
 
+import psutil
 import pytest
 
 from tests.cellserver.users import FOUR, background, states, view, wait_for_states
+from tests.support.programs import is_alive
 from tests.support.waiting import wait_for
 
 # It lasts until its input ends, and exits with the number of the first signal that it gets.
@@ -57,7 +59,9 @@ def test_the_lease_is_renewed_while_run_lives_and_expires_once_it_is_killed(serv
     with running(server, "--for", "4s") as run:
         (first,) = view(server).leases
         wait_for(lambda: view(server).leases[0].expires > first.expires + 1.5)
+        (command,) = psutil.Process(run.pid).children()
         run.kill()
+        wait_for(lambda: not is_alive(command))
         wait_for_states(server, free="c[1-4]")
     with closing(server.client()) as client:
         assert [use.outcome for use in client.history().uses] == ["expired"]

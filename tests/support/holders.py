@@ -45,8 +45,17 @@ class Holders:
         keys = (who.split(".") for event, who, *_ in self._records() if event == "start")
         return Counter((int(key[0]), key[1]) for key in keys if len(key) == 2)
 
-    def held_by(self):
-        return {who: things for event, who, _, things in self._records() if event == "start"}
+    def check_each_ran_once(self, jobs):
+        """`jobs` has each job's number of tasks, and the ids or the count that each must hold."""
+        held = defaultdict(list)
+        for event, who, _, things in self._records():
+            if event == "start":
+                held[who.partition(".")[0]].append(things)
+        assert set(self.starts().values()) == {1}
+        for job, (tasks, wanted) in jobs.items():
+            got = held[str(job)] if isinstance(wanted, list) else list(map(len, held[str(job)]))
+            assert got == [wanted] * tasks, f"job {job} got {got}: {self._site.output(job)}"
+        return self.starts().total()
 
     def overlaps(self):
         """A holder that was killed logs no end, and counts for the moment of its start."""

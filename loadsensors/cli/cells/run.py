@@ -1,3 +1,4 @@
+import ctypes
 import os
 import signal
 import subprocess
@@ -16,6 +17,7 @@ from loadsensors.gridengine.wire import granted_variable
 
 PASSED_ON = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 TIME_TO_STOP = 10
+_PR_SET_PDEATHSIG = 1
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -59,10 +61,15 @@ def _start(command: tuple[str, ...], env: dict[str, str]) -> "subprocess.Popen[b
     for number in (getattr(signal, name) for name in PASSED_ON):
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup: the command inherits it.
             signal.signal(number, pass_on)
-    process = commands.start(command, env=env)
+    process = commands.start(command, env=env, preexec_fn=_end_with_parent)
     for number in early:
         process.send_signal(number)
     return process
+
+
+def _end_with_parent() -> None:
+    """If we are killed the lease expires, and the command must be off its cells by then."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 def _supervise(process: "subprocess.Popen[bytes]", client: Client, lease: Lease) -> int:

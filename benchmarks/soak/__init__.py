@@ -1,0 +1,1 @@
+"""All parts together on one cell, under faults: `python -m benchmarks.soak [MINUTES [SEED]]`."""
