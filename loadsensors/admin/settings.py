@@ -11,13 +11,15 @@ from loadsensors.gridengine import capacities, client, complexes, install, objec
 from loadsensors.gridengine.cluster import Cluster
 from loadsensors.text import excerpt
 
-Store = Literal["complex", "exechost", "conf", "queue", "adminhost", "submithost", "file"]
+Store = Literal[
+    "complex", "exechost", "conf", "queue", "adminhost", "submithost", "file", "scheduler"
+]
 MEMBER = "yes"
 
 
 class Setting(NamedTuple):
     store: Store
-    #: The complex, host or queue, or a one-line file in the cell's common folder.
+    #: The complex, host, queue or scheduler parameter, or a one-line file in the common folder.
     target: str
     #: An entry of an exec host's complex_values, or a field of a configuration or queue.
     name: str = ""
@@ -37,6 +39,8 @@ def read(cluster: Cluster, setting: Setting) -> str | None:
     if store in ("conf", "queue"):
         found = cluster.configurations if store == "conf" else cluster.queues
         return found.get(target, {}).get(name)
+    if store == "scheduler":
+        return cluster.scheduler.get(target)
     if store == "file":
         path = install.required_common_dir() / target
         return path.read_text().strip() if path.exists() else None
@@ -130,6 +134,11 @@ def _queues(cluster: Cluster, values: Values, folder: Path) -> list[str]:
     return [word for path in _edited(cluster.queues, values, folder) for word in ("-Mq", path)]
 
 
+def _scheduler(cluster: Cluster, values: Values, folder: Path) -> list[str]:
+    changed = {setting.target: value for setting, value in values.items() if value is not None}
+    return ["-Msconf", _file(folder, "scheduler", objects.format(cluster.scheduler | changed))]
+
+
 def _host_list(add: str, delete: str) -> Callable[[Cluster, Values, Path], list[str]]:
     def arguments(cluster: Cluster, values: Values, folder: Path) -> list[str]:
         added = [setting.target for setting, value in values.items() if value]
@@ -146,6 +155,7 @@ _WRITERS: dict[Store, tuple[Callable[[Cluster, Values, Path], list[str]], str]] 
     "complex": (_complexes, "complexes"),
     "conf": (_configurations, "configurations"),
     "queue": (_queues, "queues"),
+    "scheduler": (_scheduler, "scheduler"),
     "adminhost": (_host_list("-ah", "-dh"), "admin_hosts"),
     "submithost": (_host_list("-as", "-ds"), "submit_hosts"),
 }

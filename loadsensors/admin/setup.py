@@ -15,6 +15,7 @@ from loadsensors.admin.steps.hooks import Hooks
 from loadsensors.admin.steps.jsv import Jsv, JsvNotes
 from loadsensors.admin.steps.pools import Pools
 from loadsensors.admin.steps.rights import Rights
+from loadsensors.admin.steps.scheduler import Scheduler
 from loadsensors.admin.steps.sensor import Sensor
 from loadsensors.admin.steps.starter import Starter, StarterNotes
 from loadsensors.admin.steps.tags import Tags
@@ -33,6 +34,7 @@ STEPS: tuple[type[Step], ...] = (
     JsvNotes,
     Jsv,
     Pools,
+    Scheduler,
     Capacities,
 )
 
@@ -105,6 +107,6 @@ def diff(changes: list[Change]) -> Iterator[str]:
 def _line(kind: str, where: str, name: str, value: str) -> str:
     if kind == "exechost":
         return f"exechost {where}: complex_values {name}={value}"
-    if kind in ("complex", "file"):
+    if kind in ("complex", "file", "scheduler"):
         return f"{kind} {where}: {value}"
     return f"{kind} {where}: {name} {value}" if name else f"{kind} {where}"

@@ -22,6 +22,7 @@ COMMANDS = (
     "top",
     "gpus",
     "cells",
+    "qos",
 )
 
 

@@ -7,6 +7,7 @@ from typing import Annotated
 from loadsensors.cells import jobs
 from loadsensors.cells.pools import Pool
 from loadsensors.config.cell_server import CellServer
+from loadsensors.config.qos import Qos
 from loadsensors.config.source import RUN_DIR, STATE_DIR
 from loadsensors.config.tags import Tag
 from loadsensors.gridengine.hosts import this_host
@@ -47,6 +48,9 @@ class Config:
     )
     cell_server: Annotated[CellServer, Doc("Pools of shared hardware.")] = field(
         default_factory=CellServer
+    )
+    qos: Annotated[Qos, Doc("Classes of jobs, and how soon each should start.")] = field(
+        default_factory=Qos
     )
     service: Annotated[Service, Doc("For `loadsensors serve`.")] = field(default_factory=Service)
     run_dir: Annotated[Path, Doc("Sockets and locks, in a subfolder named after the host.")] = (

@@ -30,6 +30,12 @@ def parse_hosts(text: str, names: Sequence[str]) -> dict[str, ExecHost]:
     return hosts
 
 
+def _named(list_option: str, show_option: str) -> dict[str, Fields]:
+    names = client.names(list_option)
+    options = [word for name in names for word in (show_option, name)]
+    return objects.parse(client.call("qconf", *options) if names else "", "name", names)
+
+
 class Cluster:
     def __init__(self) -> None:
         self._groups: dict[str, list[str]] = {}
@@ -72,6 +78,24 @@ class Cluster:
         names = client.names("-sql")
         shown = client.call("qconf", "-sq", ",".join(names)) if names else ""
         return objects.parse(shown, "qname", names)
+
+    @cached_property
+    def scheduler(self) -> Fields:
+        shown = client.call("qconf", "-ssconf")
+        return objects.parse(shown, "algorithm", ["the scheduler"])["the scheduler"]
+
+    @cached_property
+    def projects(self) -> dict[str, Fields]:
+        return _named("-sprjl", "-sprj")
+
+    @cached_property
+    def users(self) -> dict[str, Fields]:
+        return _named("-suserl", "-suser")
+
+    @cached_property
+    def user_lists(self) -> dict[str, Fields]:
+        """Access lists and departments."""
+        return _named("-sul", "-su")
 
     def resolve(self, selection: Iterable[str] | None) -> list[str]:
         """The hosts that names and @groups stand for, in qmaster's spelling where it knows them."""

@@ -26,6 +26,9 @@ class Row:
     override_tickets: int
     #: Only with -r.
     requests: dict[str, str]
+    name: str = ""
+    #: Only with -pri.
+    priority: int = 0
 
     @property
     def is_pending(self) -> bool:
@@ -79,4 +82,6 @@ def _row(job: Element, queue: str) -> Row:
         is_master=fields.get("master") != "SLAVE",
         override_tickets=int(float(fields.get("JB_override_tickets") or 0)),
         requests={each.get("name", ""): each.text or "" for each in job.iter("hard_request")},
+        name=fields.get("JB_name", ""),
+        priority=int(fields.get("JB_priority") or 0),
     )

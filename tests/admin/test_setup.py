@@ -144,7 +144,7 @@ def test_silent_hosts_are_listed_and_calls_do_not_grow_with_hosts(site):
 def test_a_tag_keeps_what_a_host_inherits_from_its_group(site):
     site.qconf("-mattr", "queue", "complex_values", "h_vmem=3G", "all.q@@allhosts")
     site.setup("tags: {build: {queues: all.q@node1}}")
-    assert "h_vmem=3G,build=true" in site.qconf("-sq", "all.q@node1")
+    assert "h_vmem=3G build=true" in site.qconf("-sq", "all.q@node1").replace(",", " ")
     site.qconf("-Ahgrp", write(site.dir / "group", "group_name @some\nhostlist node2\n"))
     site.configure("tags: {build: {queues: all.q@@some}}")
     assert "would drop both" in site.loadsensors("setup", check=False).stderr

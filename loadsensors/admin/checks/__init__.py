@@ -1,0 +1,1 @@
+"""What doctor checks, by subject. A check takes the patient and yields findings."""

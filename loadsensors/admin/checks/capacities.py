@@ -1,0 +1,63 @@
+"""The consumables' capacities, and who pushes them."""
+
+import time
+from collections.abc import Iterator
+
+from loadsensors.admin.checks.patient import RUN_SETUP, START_SERVICE, Finding, Patient
+from loadsensors.admin.steps.capacities import needs
+from loadsensors.gridengine.wire import GLOBAL
+from loadsensors.sampler import report
+from loadsensors.sampler.state import NO_SERVICE
+from loadsensors.units import format_duration
+
+#: Stamps are renewed every 21 s; the rest allows for clocks that differ.
+STALE_STAMP = 120
+
+
+def drift(patient: Patient) -> Iterator[Finding]:
+    for need in needs(patient.config, patient.cluster):
+        name, held = need.complex.name, patient.scene.read(need.setting)
+        size, host = need.size(patient.cluster), (need.host,)
+        pushing = need.pushed and (
+            need.host == GLOBAL or patient.reported(need.host, report.PUSH) == report.PUSH_OK
+        )
+        if held is None:
+            cure = f"{RUN_SETUP}, once the probe works there or has a `capacity`"
+            yield Finding(f"{name} has no complex_values, so it limits nothing", cure, host)
+        elif size is not None and not pushing and not need.is_about(held, size):
+            cure = f"qconf -mattr exechost complex_values {name}={size} HOST"
+            problem = f"capacity drift: complex_values has {name}={held}, and there are {size}"
+            yield Finding(problem, START_SERVICE if need.pushed else cure, host)
+
+
+def pushers(patient: Patient) -> Iterator[Finding]:
+    for host in patient.cluster.exec_hosts:
+        status = patient.reported(host, report.PUSH)
+        if status == NO_SERVICE.problem:
+            yield Finding("nothing pushes: the service is not running", START_SERVICE, (host,))
+        elif status not in (None, report.PUSH_OK):
+            cure = RUN_SETUP if "admin host" in str(status) else "see: journalctl -u loadsensors"
+            yield Finding(f"cannot push: {status}", cure, (host,))
+
+
+def global_probes(patient: Patient) -> Iterator[Finding]:
+    for probe in (p for p in patient.config.probes.values() if p.scope == "global"):
+        hosts = patient.cluster.resolve(probe.hosts)
+        if probe.push:
+            stamps = patient.cluster.hosts[GLOBAL].complex_values
+            _, _, when = stamps.get(report.pusher_complex(probe.name).name, "").partition("@")
+            age = time.time() - int(when.partition("@")[0]) if when[:1].isdigit() else None
+            if age is None or age > STALE_STAMP:
+                since = f" for {format_duration(age)}" if age else ""
+                yield Finding(
+                    f"nothing has pushed {probe.name}{since}", START_SERVICE, tuple(hosts)
+                )
+        elif len(hosts) > 1:
+            yield Finding(
+                f"each reports the global probe {probe.name}, and the last change wins",
+                "name one host under `hosts`, or add `push: true` so that one is elected",
+                tuple(hosts),
+            )
+        elif not set(hosts) & set(patient.cluster.exec_hosts):
+            problem = f"no execd runs here, so {probe.name} is never reported"
+            yield Finding(problem, "name an exec host, or add `push: true`", tuple(hosts))

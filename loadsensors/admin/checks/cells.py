@@ -1,0 +1,34 @@
+"""The cell server."""
+
+from collections.abc import Iterator
+
+from loadsensors import ranges
+from loadsensors.admin.checks.patient import RUN_SETUP, Finding, Patient
+from loadsensors.cells.client import Client
+from loadsensors.errors import Error
+
+
+def pools(patient: Patient) -> Iterator[Finding]:
+    server = patient.config.cell_server
+    for name, pool in server.pools.items():
+        try:
+            view = Client(server.url, name, timeout=5, patience=0).pool()
+        except Error as error:
+            yield Finding(str(error), "systemctl restart loadsensors-cells, on the server's host")
+            continue
+        if view.total != len(pool.ids):
+            yield Finding(
+                f"the server's pool {name} is not the config's", "restart the cell server"
+            )
+        if view.problem:
+            cure = f"for Grid Engine: {RUN_SETUP}, and qconf -ah the server's host"
+            yield Finding(f"pool {name}: {view.problem}", cure)
+        for lease in view.lost:
+            host = (lease.booking.attempt.host,) if lease.booking else ()
+            problem = f"job {lease.job} vanished, and may still use {ranges.fold(lease.cells)}"
+            yield Finding(problem, "end its processes; the cells then come back", host)
+        for cell in view.cells:
+            # An administrator's own drains end in [their name], and are no problem.
+            if cell.state == "drained" and not str(cell.reason).endswith("]"):
+                cure = "check them, then: loadsensors cells resume IDS"
+                yield Finding(f"drained: {cell.reason}", cure, (cell.id,))

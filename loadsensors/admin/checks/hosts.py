@@ -1,0 +1,49 @@
+"""The hosts' names, and what they report."""
+
+from collections.abc import Iterator
+
+from loadsensors.admin.checks.patient import Finding, Patient
+from loadsensors.gridengine.hosts import HostIndex, same_host, short_name
+from loadsensors.sampler import report
+from loadsensors.text import suggest
+
+
+def names(patient: Patient) -> Iterator[Finding]:
+    cluster, here = patient.cluster, patient.config.site.host
+    known = [*cluster.exec_hosts, *cluster.admin_hosts]
+    index = HostIndex(known)
+    for probe in patient.config.probes.values():
+        for name in probe.hosts or ():
+            if not name.startswith("@") and not index.find(name):
+                cure = "correct the name" + suggest(name, known[:1000])
+                yield Finding(
+                    f"named by probes.{probe.name}, and unknown to qmaster", cure, (name,)
+                )
+    for host in known:
+        if short_name(host) == short_name(here) and not same_host(host, here):
+            yield Finding(
+                f"this host calls itself {here}, and qmaster calls it {host}",
+                "make /etc/hosts agree with qmaster, or list both names in host_aliases",
+            )
+
+
+def reports(patient: Patient) -> Iterator[Finding]:
+    for host in patient.cluster.exec_hosts:
+        if host not in patient.up:
+            yield Finding("its execd does not report", "start sge_execd there", (host,))
+        elif patient.reported(host, report.FAILING) is None:
+            cure = (
+                "run `loadsensors report` there. The install must be at the same path, and "
+                "the lines must start with a name that qmaster knows for the host"
+            )
+            yield Finding("no values from loadsensors", cure, (host,))
+        elif reason := patient.reported(host, report.REASON):
+            yield Finding(f"failing: {reason}", "run `loadsensors probe NAME` there", (host,))
+
+
+def gpus(patient: Patient) -> Iterator[Finding]:
+    cure = "see `loadsensors gpus` there; end the process, or repair the GPU and `gpus resume` it"
+    for probe in (probe for probe in patient.config.probes.values() if probe.kind == "gpu"):
+        for host in patient.cluster.exec_hosts:
+            if trouble := patient.reported(host, f"{probe.name}_trouble"):
+                yield Finding(trouble, cure, (host,))

@@ -1,0 +1,38 @@
+"""The cluster under examination, and what a check says about it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from loadsensors import ranges
+from loadsensors.admin.step import Scene
+from loadsensors.config.model import Config
+from loadsensors.gridengine import qhost
+from loadsensors.sampler import report
+
+RUN_SETUP = "loadsensors setup --apply"
+START_SERVICE = "systemctl start loadsensors"
+
+
+@dataclass(frozen=True)
+class Finding:
+    problem: str
+    cure: str
+    #: Findings that differ only in their host are shown as one.
+    hosts: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{ranges.fold(self.hosts)}: {self.problem}" if self.hosts else self.problem
+
+
+class Patient:
+    def __init__(self, config: Config) -> None:
+        self.config, self.scene = config, Scene()
+        self.cluster = self.scene.cluster
+
+    @cached_property
+    def up(self) -> set[str]:
+        return {host for host, found in qhost.values([report.FAILING]).items() if found.up}
+
+    def reported(self, host: str, name: str) -> str | None:
+        known = host in self.up and host in self.cluster.hosts
+        return self.cluster.hosts[host].load_values.get(name) if known else None

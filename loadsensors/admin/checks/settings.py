@@ -1,0 +1,47 @@
+"""The install, and what setup should have made."""
+
+from collections.abc import Iterator
+
+from loadsensors.admin import installation, setup
+from loadsensors.admin.checks.patient import RUN_SETUP, Finding, Patient
+from loadsensors.admin.steps.capacities import Capacities
+from loadsensors.admin.steps.complexes import Complexes
+from loadsensors.admin.steps.scheduler import Scheduler
+from loadsensors.errors import ConfigError
+from loadsensors.gridengine import install
+from loadsensors.text import excerpt
+
+
+def files(patient: Patient) -> Iterator[Finding]:
+    yield from (Finding(*problem) for problem in installation.config_problems(patient.config))
+    if why := installation.admin_cannot_run():
+        yield Finding(
+            f"the admin user {install.admin_user()} cannot run this install: {why}",
+            "install where every user can read it, with a Python that every user can run",
+        )
+
+
+def complexes(patient: Patient) -> Iterator[Finding]:
+    step = Complexes(patient.scene)
+    if conflicts := list(step.conflicts(patient.config)):
+        yield from (
+            Finding(each, "correct it with qconf -mc, or rename ours") for each in conflicts
+        )
+        return
+    changes = step.plan(patient.config)
+    if undefined := [change.setting.target for change in changes if change.old is None]:
+        yield Finding(f"undefined complexes: {excerpt(', '.join(undefined))}", RUN_SETUP)
+    for change in (change for change in changes if change.old is not None):
+        name = change.setting.target
+        yield Finding(f'the complex {name} is "{change.old}", not "{change.new}"', RUN_SETUP)
+
+
+def other_steps(patient: Patient) -> Iterator[Finding]:
+    for step in (step for step in setup.STEPS if step not in (Complexes, Scheduler, Capacities)):
+        try:
+            lines = list(setup.diff(step(patient.scene).plan(patient.config)))
+        except ConfigError as error:
+            yield Finding(str(error), "correct the config")
+            continue
+        if missing := [line[2:] for line in lines if line[0] == "+"]:
+            yield Finding(f"not set up: {excerpt('; '.join(missing), 300)}", RUN_SETUP)

@@ -1,0 +1,55 @@
+from collections.abc import Iterator
+
+from loadsensors.admin.journal import Record
+from loadsensors.admin.settings import Setting
+from loadsensors.admin.step import Change, Step
+from loadsensors.admin.waiting import Progress
+from loadsensors.config import membership
+from loadsensors.config.model import Config
+from loadsensors.gridengine import overrides
+
+#: Each setting's value, as qconf prints it, and what any other does.
+NEEDED = {
+    "weight_urgency": ("0.000000", "urgency can outweigh the order"),
+    "weight_priority": ("0.000000", "qsub -p can outweigh the order"),
+    "weight_tickets_functional": ("0", "functional tickets disturb the order"),
+    "weight_tickets_share": ("0", "share-tree tickets disturb the order"),
+    "share_override_tickets": ("FALSE", "each scheduler run compares every job with every value"),
+    "weight_ticket": ("1.000000", "tickets count for nothing"),
+}
+
+
+class Scheduler(Step):
+    """Makes override tickets, and among equals seniority, all that orders the pending jobs."""
+
+    key = "scheduler"
+    title = "Scheduler, for quality of service"
+
+    def wanted(self, config: Config) -> dict[Setting, str]:
+        if not config.qos.is_used:
+            return {}
+        wanted = {Setting("scheduler", name): value for name, (value, _) in NEEDED.items()}
+        if float(self.site_value(weight := Setting("scheduler", "weight_ticket")) or 0) > 0:
+            del wanted[weight]  # With the other weights at 0, any will do.
+        return {setting: value for setting, value in wanted.items() if self.scene.read(setting)}
+
+    def notes(self, config: Config) -> Iterator[str]:
+        if config.qos.is_used:
+            membership.resolve(config, self.cluster)  # Wrong classes stop setup before it starts.
+        if any(change.setting.target.startswith("weight") for change in self.plan(config)):
+            yield (
+                "The qos policy takes the place of urgency, qsub -p and fair share. While "
+                "`loadsensors qos serve` is not running, jobs start in the order of submission."
+            )
+
+    def without_ours(self, record: Record, current: str | None) -> str | None:
+        return current
+
+    def undo(self, config: Config | None, changes: list[Change], progress: Progress) -> None:
+        # A server that was killed leaves its orders. One that runs takes them back as it stops.
+        unused = not (config and config.qos.is_used)
+        if unused and overrides.lock_path().exists() and not overrides.has_writer():
+            with overrides.sole_writer():
+                overrides.Ledger().take_back()
+                overrides.lock_path().unlink()
+        super().undo(config, changes, progress)

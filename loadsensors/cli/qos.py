@@ -1,0 +1,113 @@
+"""`loadsensors qos ...`."""
+
+import math
+import time
+from pathlib import Path
+
+import click
+
+from loadsensors.cli.common import config_option, json_option, print_json, print_table
+from loadsensors.config import membership
+from loadsensors.config.load import load
+from loadsensors.errors import ConfigError
+from loadsensors.gridengine import install
+from loadsensors.gridengine.cluster import Cluster
+from loadsensors.gridengine.overrides import Ledger
+from loadsensors.qos import planning, server
+from loadsensors.qos.report import summarise
+from loadsensors.qos.runner import Runner
+from loadsensors.text import excerpt, plural
+from loadsensors.units import format_duration, parse_duration
+
+
+@click.group()
+def qos() -> None:
+    """Order pending jobs so that each class starts in time."""
+
+
+@qos.command()
+@config_option
+@json_option
+def plan(config_path: Path | None, as_json: bool) -> None:
+    """Show the order of the pending jobs, and why. Changes nothing."""
+    config = load(config_path)
+    members = membership.resolve(config, Cluster())
+    rows, now = planning.query(), time.time()
+    planned = planning.plan(rows, config.qos, members, Ledger(), Runner(), now)
+    places = planned.places()
+    if as_json:
+        print_json(places)
+    elif not places:
+        click.echo("No job is pending.")
+    else:
+        columns = ("place", "job", "name", "user", "class", "waited", "tickets", "why")
+        print_table(columns, (_row(place, now) for place in places))
+        click.echo(f"The tickets of {plural(len(planned.orders), 'job')} would change.")
+
+
+@qos.command()
+@config_option
+def serve(config_path: Path | None) -> None:
+    """Keep the pending jobs in order. A clean stop takes the orders back."""
+    server.serve(config_path)
+
+
+@qos.command()
+@click.option("--since", metavar="DURATION", help="Only jobs that started this recently, as in 7d.")
+@click.option(
+    "--accounting",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Default: the cell's accounting file.",
+)
+@config_option
+@json_option
+def report(
+    since: str | None, accounting: Path | None, config_path: Path | None, as_json: bool
+) -> None:
+    """Show how long each class's finished jobs waited."""
+    try:
+        earliest = 0 if since is None else time.time() - parse_duration(since)
+    except ValueError as error:
+        raise ConfigError(f'--since: {error}, not "{excerpt(str(since), 60)}"') from None
+    config = load(config_path)
+    members = membership.resolve(config, Cluster())
+    path = accounting or install.required_common_dir() / "accounting"
+    if accounting or path.exists():
+        with path.open(encoding="utf-8", errors="replace", newline="\n") as lines:
+            found = summarise(lines, config.qos, members, earliest)
+    else:
+        click.echo(f"{path} does not exist: no job has ended, or accounting is off", err=True)
+        found = summarise((), config.qos, members)
+    if as_json:
+        print_json(found)
+        return
+    print_table(
+        ("class", "start within", "jobs", "median wait", "p95 wait", "longest", "in time"),
+        (
+            (
+                each.name,
+                _span(each.start_within),
+                each.jobs,
+                *map(_span, (each.median_wait, each.p95_wait, each.longest_wait)),
+                # Rounded down: 100% is only for a class that was never late.
+                "-" if each.in_time is None else f"{math.floor(each.in_time * 1000 + 1e-9) / 10}%",
+            )
+            for each in found.classes
+        ),
+    )
+    if found.unreadable_lines:
+        click.echo(f"Left out {plural(found.unreadable_lines, 'line')} that cannot be read.")
+    if found.unknown_waits:
+        click.echo(f"Left out {plural(found.unknown_waits, 'rescheduled job')}: wait unknown.")
+
+
+def _row(place: planning.Place, now: float) -> tuple[object, ...]:
+    job, old, new = place.job, place.tickets, place.new_tickets
+    waited, tickets = _span(round(now - job.submitted)), old if old == new else f"{old} -> {new}"
+    who = (job.number, excerpt(job.name, 30), job.owner, job.service_class)
+    return (place.place or "-", *who, waited, tickets, place.reason)
+
+
+def _span(seconds: float | None) -> str:
+    return "-" if seconds is None else format_duration(seconds) if seconds > 0 else "0s"

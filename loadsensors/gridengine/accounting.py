@@ -1,0 +1,47 @@
+"""The accounting file: one line for each try of each task."""
+
+from typing import NamedTuple
+
+FIELDS = 45
+#: `failed` for a task that is over: it ran to its end, or was killed while it ran.
+_FINAL = (0, 37, 100)
+
+
+class Try(NamedTuple):
+    number: int
+    #: 0 for a job that is no array.
+    task: int
+    owner: str
+    project: str | None
+    #: 0 if the try was taken from its host by `qmod -rj`. Each requeue sets it anew.
+    submitted: float
+    #: 0 if the job itself never ran, as after a prolog's exit 99.
+    started: float
+    is_final: bool
+    #: A task that a parallel job started with `qrsh -inherit`.
+    is_subtask: bool
+
+
+def parse(line: str) -> Try:
+    """Raises ValueError for a line that is cut off, also where the next was appended to it."""
+    fields = line.split(":")
+    if len(fields) < FIELDS or not line.endswith("\n"):
+        raise ValueError("the line is cut off")
+    # Where two lines have run together, the second one's names stand in these columns.
+    for number in (*fields[7:31], *fields[34:39], fields[40], *fields[42:FIELDS]):
+        float(number)
+    return Try(
+        number=int(fields[5]),
+        task=int(fields[35]),
+        owner=fields[3],
+        project=None if fields[31] == "NONE" else fields[31],
+        submitted=_seconds(fields[8]),
+        started=_seconds(fields[9]),
+        is_final=int(fields[11]) in _FINAL,
+        is_subtask=fields[41] != "NONE",
+    )
+
+
+def _seconds(text: str) -> float:
+    count = int(text)
+    return count / 1000 if count > 1e11 else count  # Univa counts in milliseconds.

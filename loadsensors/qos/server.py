@@ -1,0 +1,158 @@
+"""`loadsensors qos serve`."""
+
+import gc
+import math
+import signal
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from loadsensors import __version__, logs
+from loadsensors.config import membership
+from loadsensors.config.load import load
+from loadsensors.config.model import Config
+from loadsensors.config.watch import ConfigWatch
+from loadsensors.errors import ConfigError, Error, GridEngineError, describe
+from loadsensors.gridengine import overrides
+from loadsensors.gridengine.cluster import Cluster
+from loadsensors.qos import planning
+from loadsensors.qos.events import Events
+from loadsensors.qos.runner import Runner
+from loadsensors.sampler import processes
+from loadsensors.sampler.loop import Loop
+from loadsensors.systemd import Notifier
+
+MEMBERS_LIFETIME = 60.0
+#: Orders go out for at least this long. Then we look again, for new jobs, overrides and signals.
+SENDING_TIME = 1.0
+LEAST_REST = 0.1
+RETRY = 5.0
+
+
+def serve(config_path: Path | None) -> None:
+    config = load(config_path)
+    runner = Runner()
+    # Only a wrong config stops the start. qmaster may come up later, and a policy may recover.
+    try:
+        membership.resolve(config, Cluster())
+        runner.order(config.qos, [], [], time.time())
+    except ConfigError:
+        raise
+    except Error:
+        pass
+    with overrides.sole_writer(), processes.guardianship():
+        Server(config, config_path, runner).run()
+
+
+class Server:
+    def __init__(self, config: Config, config_path: Path | None, runner: Runner) -> None:
+        self._config, self._runner = config, runner
+        self._ledger = overrides.Ledger()
+        self._systemd = Notifier()
+        self._loop = loop = Loop()
+        self._events = Events(loop, self._wake)
+        self._watch = ConfigWatch(loop, config_path, self._configure)
+        self._next_cycle = loop.timer(self._cycle)
+        self._watchdog = loop.timer(self._feed_watchdog)
+        #: The last config whose classes could be resolved, and what is wrong with a newer one.
+        self._in_force: tuple[Config, membership.Membership] | None = None
+        self._config_problem: str | None = None
+        self._problem: str | None = None
+        self._resolve_at = self._rested_at = -math.inf
+
+    def run(self) -> None:
+        stop, reload = self._loop.stop, self._watch.reload
+        self._loop.on_signals({signal.SIGHUP: reload, signal.SIGTERM: stop, signal.SIGINT: stop})
+        self._watch.reload()
+        self._events.start()
+        self._wake()
+        logs.info("qos started", config=self._config.source, version=__version__)
+        self._systemd.ready()
+        self._feed_watchdog()
+        self._loop.run()
+        self._systemd.stopping()
+        try:
+            logs.info("qos stopped", taken_back=self._ledger.take_back())
+        except GridEngineError as error:
+            raise Error(f"our overrides stay until the next clean stop: {error}") from None
+
+    def _configure(self) -> None:
+        if self._watch.config and not self._watch.error:
+            self._config, self._resolve_at = self._watch.config, -math.inf
+            logs.configure(self._config.log.level, self._config.log.file or "stderr")
+            self._wake()
+
+    def _wake(self) -> None:
+        self._next_cycle.start_at(self._rested_at)
+
+    def _cycle(self) -> None:
+        if not self._config.qos.is_used:
+            logs.warning("the config no longer has classes under qos")
+            self._loop.stop()
+            return
+        began = time.monotonic()
+        rest, wait = LEAST_REST, self._config.qos.interval
+        # Collecting among the parsed jobs, which are freed anyway, would only cost time.
+        gc.disable()
+        try:
+            orders = self._plan()
+            took = time.monotonic() - began
+            # On a busy cluster the events never end, and qmaster has other work.
+            rest = max(took / 4, LEAST_REST)
+            finished, refusal = self._send(orders, max(2 * took, SENDING_TIME))
+            if not finished and not refusal:
+                rest = wait = 0
+            self._report(refusal or self._config_problem)
+        except (Error, OSError) as error:
+            rest = wait = min(wait, RETRY)
+            self._report(describe(error))
+        finally:
+            gc.enable()
+        self._rested_at = time.monotonic() + rest
+        self._next_cycle.start(max(wait, rest))
+
+    def _plan(self) -> dict[int, int]:
+        config, members = self._resolve()
+        rows = planning.query()
+        plan = planning.plan(rows, config.qos, members, self._ledger, self._runner, time.time())
+        self._ledger.record(plan.current, plan.orders)
+        return plan.orders
+
+    def _resolve(self) -> tuple[Config, membership.Membership]:
+        if not self._in_force or time.monotonic() >= self._resolve_at:
+            try:
+                self._in_force = self._config, membership.resolve(self._config, Cluster())
+                self._config_problem = None
+            except ConfigError as error:
+                if not self._in_force:
+                    raise
+                self._config_problem = f"using the last good classes: {error}"
+            self._resolve_at = time.monotonic() + MEMBERS_LIFETIME
+        return self._in_force
+
+    def _send(self, orders: Mapping[int, int], seconds: float) -> tuple[bool, str | None]:
+        """Whether all were sent, and the first refusal. One job's does not hold up the others."""
+        deadline, refusal = time.monotonic() + seconds, None
+        sent = calls = 0
+        for tickets, jobs in overrides.batches(orders):
+            said = overrides.send(tickets, jobs)
+            refusal, sent, calls = refusal or said, sent + len(jobs), calls + 1
+            if time.monotonic() > deadline:
+                break
+        if calls:
+            logs.debug("orders sent", jobs=sent, calls=calls, left=len(orders) - sent)
+        return sent == len(orders), refusal
+
+    def _report(self, problem: str | None) -> None:
+        if problem and problem != self._problem:
+            logs.error("qos is failing", reason=problem)
+        elif self._problem and not problem:
+            logs.info("qos works again")
+        self._problem = problem
+        with suppress(OSError):  # The problem may be that this very file cannot be written.
+            self._ledger.note(problem)
+
+    def _feed_watchdog(self) -> None:
+        self._systemd.alive()
+        self._watchdog.start(self._systemd.period)

@@ -1,0 +1,76 @@
+import json
+
+import pytest
+
+from loadsensors.config.load import load
+from loadsensors.config.membership import Membership
+from loadsensors.errors import Error
+from loadsensors.gridengine.overrides import Ledger
+from loadsensors.gridengine.qstat import Row
+from loadsensors.qos import planning
+from loadsensors.qos.runner import Runner
+from tests.support.programs import CHECKOUT
+
+MEMBERS = Membership({"alice": "gold"}, {"tapeout": "gold", "bulk": "standard"}, "standard")
+
+
+def row(number, owner="bob", state="qw", tickets=0, project=None):
+    host = "node1" if "r" in state else None
+    return Row(number, "1", state, owner, project, number, host, 1, True, tickets, {})
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return lambda: Ledger(tmp_path / "ledger.json")
+
+
+def plan(ledger, *rows):
+    qos = load(CHECKOUT / "config/qos.yaml").qos
+    return planning.plan(rows, qos, MEMBERS, ledger(), Runner(), 100)
+
+
+def test_only_jobs_in_line_and_without_anothers_override_get_orders(ledger):
+    made = plan(
+        ledger,
+        row(1),
+        row(2, "alice", "hqw"),
+        row(3, "alice", "Eqw"),
+        row(4, "alice", "r"),
+        row(5, tickets=5000),
+        row(6, "alice", "hRq"),
+        row(7, "alice", "hqw"),
+        row(7, "alice", "qw"),
+        row(7, "alice", "Eqw"),
+        row(8, project="tapeout"),
+        row(9, "alice", project="bulk"),
+    )
+    assert made.orders.keys() == {6, 7, 8}
+    places = made.places()
+    assert [each.job.number for each in places if each.place] == [5, 6, 7, 8, 1, 9]
+    assert {each.job.number: each.reason for each in places if "alone" in each.reason} == {
+        2: "left alone: held, or waits for another job",
+        3: "left alone: in error",
+        5: "left alone: an administrator's override",
+    }
+
+
+def test_a_new_server_knows_an_order_whether_or_not_it_was_sent(ledger):
+    ledger().record({1: 0}, {1: 70})
+    ledger().record({1: 70}, {1: 90})
+    assert [ledger().is_foreign(1, has) for has in (0, 70, 80, 90)] == [False, False, True, False]
+    ledger().record({1: 70}, {})
+    assert not ledger().is_foreign(1, 90)
+    ledger().record({1: 90}, {})
+    assert ledger().is_foreign(1, 70)
+
+
+def test_the_ledger_forgets_jobs_that_ended_or_that_an_administrator_took(ledger):
+    ledger().record({1: 0, 2: 0, 3: 0}, {1: 70, 2: 70, 3: 70})
+    ledger().record({2: 5, 3: 70}, {})
+    assert [ledger().is_foreign(job, 70) for job in (1, 2, 3)] == [True, True, False]
+
+
+def test_a_ledger_from_a_newer_version_is_refused(ledger, tmp_path):
+    (tmp_path / "ledger.json").write_text(json.dumps({"version": 2}))
+    with pytest.raises(Error, match="format 2"):
+        ledger()
