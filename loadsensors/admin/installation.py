@@ -18,7 +18,7 @@ from loadsensors.gridengine import install
 
 
 def launcher(name: str) -> Path:
-    folders = Path(sys.argv[0]).resolve().parent, Path(sysconfig.get_path("scripts"))
+    folders = _folder_of(Path(sys.argv[0]).absolute()), Path(sysconfig.get_path("scripts"))
     path = next((folder / name for folder in folders if (folder / name).exists()), None)
     if not path:
         raise ConfigError(f"{name} is not installed in {folders[0]}")
@@ -58,6 +58,17 @@ def admin_cannot_run() -> str | None:
     except CommandError as error:
         return str(error)
     return None
+
+
+def _folder_of(program: Path) -> Path:
+    """A link to the program is followed, since it may exist on this host alone.
+
+    Links to folders are not. An upgrade may turn one, and where $SGE_ROOT is a link on the file
+    server, its target is a path that no other host has.
+    """
+    while program.is_symlink():
+        program = program.parent / program.readlink()
+    return program.parent.resolve() if ".." in program.parts else program.parent
 
 
 def _writable_by_others(path: Path) -> Iterator[Path]:

@@ -123,7 +123,7 @@ def install(prefix):
     source = prefix / "source"
     for part in ("loadsensors", "agent"):
         shutil.copytree(CHECKOUT / part, source / part, ignore=shutil.ignore_patterns("*.pyc"))
-    for part in ("setup.py", "setup.cfg", "pyproject.toml", "README.md"):
+    for part in ("setup.py", "setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(CHECKOUT / part, source)
     pip = [sys.executable, "-m", "pip", "--quiet"]
     build = ["wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", source, source]
