@@ -1,6 +1,6 @@
 """How a job asks for cells, and how the JSV rewrites that for the scheduler and the server."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from loadsensors import ranges
@@ -37,6 +37,9 @@ class PoolNames:
 
     def cell(self, cell: str) -> str:
         return f"{self.pool}.{cell}"
+
+    def is_among(self, names: Iterable[str]) -> bool:
+        return any(n in (self.pool, self.ids, self.lease) or self.cell_of(n) for n in names)
 
     def cell_of(self, name: str) -> str | None:
         return name[len(self.pool) + 1 :] if name.startswith(f"{self.pool}.") else None

@@ -26,6 +26,9 @@ class Pool:
     keep_failed: Annotated[
         Duration | None, Doc("How long a failed job's cells stay leased to its owner.")
     ] = None
+    earmark_for: Annotated[
+        Duration, Doc("How long a waiting job may keep cells idle, before it pauses for as long.")
+    ] = 3600.0
     status: Annotated[
         CommandLine | None, Doc("Prints `IDS busy` and `IDS broken` lines, for cells to keep back.")
     ] = None

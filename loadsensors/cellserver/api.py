@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import math
 from itertools import islice
 from typing import Annotated
 
@@ -89,7 +88,7 @@ class Api:
         stock, query = self._stock(request), query_of(request, _OffersQuery)
         where = {key: value for key, _, value in (each.partition("=") for each in query.where)}
         wish = stock.layout.wish(Ask(count=query.count, ids=query.ids, set=query.set, where=where))
-        offers = islice(wish.offers(stock.left_for(math.inf)), query.limit)
+        offers = islice(wish.offers(stock.left_for()), query.limit)
         return answer([stock.layout.cells(offer) for offer in offers])
 
     async def _history(self, request: web.Request) -> web.Response:
@@ -145,7 +144,7 @@ class Api:
         if lease.owner != caller.name and not caller.is_manager:
             raise Forbidden(f"the lease {lease.id} is {lease.owner}'s")
         outcome = "released" if lease.owner == caller.name else f"released by {caller.name}"
-        self._book.give_back(lease, outcome, query.ids and picking.expand(query.ids))
+        self._book.give_back(lease, outcome, query.ids and picking.expand(query.ids), early=True)
         return web.Response(status=204)
 
     async def _drain_or_resume(self, request: web.Request) -> web.Response:

@@ -81,22 +81,31 @@ class Book:
         )
         return renewed
 
-    def give_back(self, lease: Lease, outcome: str, cells: Collection[str] | None = None) -> None:
+    def give_back(
+        self,
+        lease: Lease,
+        outcome: str,
+        cells: Collection[str] | None = None,
+        *,
+        early: bool = False,
+    ) -> None:
         """Where the pool resets its cells, they stay taken, as `releasing`, until that is done."""
         gone = set(lease.cells if cells is None else cells)
         if strays := sorted(gone.difference(lease.cells)):
             raise NotFound(f"{strays[0]} is not in the lease {lease.id}")
         back = tuple(cell for cell in lease.cells if cell in gone)
         kept = tuple(cell for cell in lease.cells if cell not in gone)
-        after = [replace(lease, cells=kept)] if kept else []
-        if lease.pool in self.stocks and self.stocks[lease.pool].pool.release:
-            own_id = f"{lease.id}.{new_id()}" if kept else lease.id
+        # The scheduler goes on counting a job's cells, so its booking must outlast the last one.
+        stays = kept or (early and lease.booking and lease.booking.count)
+        after = [replace(lease, cells=kept)] if stays else []
+        if back and lease.pool in self.stocks and self.stocks[lease.pool].pool.release:
+            own_id = f"{lease.id}.{new_id()}" if stays else lease.id
             after.append(replace(lease, id=own_id, cells=back, state="releasing"))
         self.change(
             [lease], after, lambda: self.ledger.add_history(lease, back, self.now(), outcome)
         )
 
-    def keep(self, lease: Lease, seconds: float, note: str) -> None:
+    def keep(self, lease: Lease, seconds: float, note: str) -> Lease:
         """A failed job's cells become its owner's own lease."""
         now = self.now()
         kept = replace(
@@ -110,6 +119,7 @@ class Book:
         self.change(
             [lease], [kept], lambda: self.ledger.add_history(lease, lease.cells, now, "failed")
         )
+        return kept
 
     def drop(self, lease: Lease, fault: str | None = None) -> None:
         """End a lease that is not held. A fault drains its cells, in the same step."""

@@ -24,6 +24,8 @@ class JobLeases:
         self._keeper, self._stocks, self._parking = keeper, stocks, parking
         self._book: Book = keeper.book
         self._heard_at: dict[str, float] = {}
+        #: Leases kept after a failure, with their jobs, until those have left qstat.
+        self._kept: dict[str, str] = {}
 
     def of(self, job: str) -> list[Lease]:
         return [
@@ -43,7 +45,7 @@ class JobLeases:
         self._parking.started(job)
         return [lease for lease in leases if lease]
 
-    def release(self, job: str, ending: Ending) -> None:
+    def release(self, job: str, ending: Ending, deleted: bool = False) -> None:
         for lease in self.of(job):
             if not lease.booking or lease.booking.attempt != ending.attempt:
                 continue
@@ -54,8 +56,8 @@ class JobLeases:
                     self._update(lease, booking=None)
                 else:
                     self._book.give_back(lease, "requeued")
-            elif ending.exit_status and keep:
-                self._book.keep(lease, keep, f"kept after job {job} failed")
+            elif ending.exit_status and keep and lease.cells and not deleted:
+                self._kept[self._book.keep(lease, keep, f"kept after job {job} failed").id] = job
             else:
                 self._book.give_back(lease, "finished")
 
@@ -69,6 +71,7 @@ class JobLeases:
     def follow(self, snapshot: Snapshot) -> None:
         """Only leases older than the snapshot are judged by it."""
         self._bind_reserved(snapshot)
+        self._free_rescheduled(snapshot)
         now = self._book.now()
         for lease in [
             each for each in self._book.leases.values() if each.job and each.state == "held"
@@ -98,7 +101,7 @@ class JobLeases:
             return self._claim_reserved(stock, ask, job, attempt, details.owner)
         if ask is None:
             return None
-        place = self._parking.place_for(stock.layout.wish(ask), details, job)
+        place = self._parking.place_for(stock, stock.layout.wish(ask), details, job)
         if (count := int(details.requests[stock.name].amount)) != place.wish.count:
             raise Refused(f"{stock.name}={count} does not agree with the ids {place.wish.text}")
         named = tuple(filter(None, map(PoolNames(stock.name).cell_of, details.requests)))
@@ -120,6 +123,8 @@ class JobLeases:
             raise Refused(f"the lease {lease_id} is {lease.owner}'s")
         if lease.job not in (None, job):
             raise Refused(f"the lease {lease_id} already serves job {lease.job}")
+        if unusable := stock.layout.cells(stock.layout.mask(lease.cells) & ~stock.usable):
+            raise Refused(f"{unusable[0]} of the lease {lease_id} is out of service")
         if lease.booking:
             raise Busy("an earlier try of this job may still be using its cells")
         return self._update(
@@ -135,6 +140,15 @@ class JobLeases:
                 unbound = lease and lease.state == "held" and not lease.job
                 if lease and unbound and lease.owner == details.owner and task.isdigit():
                     self._update(lease, job=f"{number}.{task}", expires=None)
+
+    def _free_rescheduled(self, snapshot: Snapshot) -> None:
+        """A job that was killed in order to run again would wait for its own kept cells."""
+        for lease_id, job in list(self._kept.items()):
+            lease, row = self._book.leases.get(lease_id), snapshot.row(job)
+            if not lease or (lease.since < snapshot.at and (not row or row.is_pending)):
+                del self._kept[lease_id]
+                if lease and row and lease.state == "held":
+                    self._book.give_back(lease, "requeued")
 
     def _lose(self, lease: Lease) -> None:
         if lease.booking and not lease.booking.lost:

@@ -71,7 +71,7 @@ class Keeper:
             if retry and key in self._acquiring:
                 await asyncio.wait([self._acquiring[key]])
                 continue
-            if not (offer := place.best(stock.left_for(place.rank), stock.wanted)):
+            if not (offer := place.best(stock.left_for(place), stock.wanted)):
                 if place.refused:  # Nothing else is free, so ask for those again.
                     place.refused = frozenset()
                 else:
@@ -87,7 +87,7 @@ class Keeper:
                 return outcome
             place.refused |= {offer}
             tried_many = len(place.refused) % MOST_REFUSALS == 0
-            if tried_many or not place.best(stock.left_for(place.rank)):
+            if tried_many or not place.best(stock.left_for(place)):
                 if time.monotonic() >= deadline:
                     raise Busy(f"the hardware manager refused {place.wish.text}: {outcome}")
                 await asyncio.sleep(stock.pool.interval)

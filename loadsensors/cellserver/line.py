@@ -2,7 +2,7 @@
 
 from bisect import insort
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from loadsensors.cells.picking import Wish
 
@@ -18,6 +18,8 @@ class Place:
     #: Called with cells that are free for it. It may take them at once, and leave the line.
     on_turn: Callable[[int], None] | None = None
     refused: frozenset[int] = frozenset()
+    #: The scheduler orders it among the jobs that name cells, so it keeps nothing from those.
+    yields: bool = False
 
     def best(self, free: int, avoid: int = 0) -> int | None:
         for cells in (free & ~avoid, free) if avoid else (free,):
@@ -27,17 +29,18 @@ class Place:
         return None
 
 
+@dataclass
 class Line:
-    def __init__(self) -> None:
-        self.places: list[Place] = []
+    places: list[Place] = field(default_factory=list)
 
     def join(self, place: Place) -> None:
         insort(self.places, place, key=lambda each: each.rank)
 
-    def reorder(self) -> bool:
-        """After ranks have changed. Says whether anybody moved."""
-        before, self.places = self.places, sorted(self.places, key=lambda each: each.rank)
-        return before != self.places
+    def for_named_jobs(self) -> "Line":
+        return Line([place for place in self.places if not place.yields])
+
+    def reorder(self) -> None:
+        self.places.sort(key=lambda each: each.rank)
 
     def leave(self, place: Place) -> None:
         if place in self.places:
@@ -68,6 +71,11 @@ class Line:
             elif place.wish.eligible & ~kept and place.best(usable):
                 kept |= place.wish.eligible
         return kept & ~offered
+
+    def on_offer(self, rank: float, free: int, usable: int, avoid: int = 0) -> int:
+        """The cells of those ahead whose turn has come."""
+        turns = self.turns(free, usable, avoid)
+        return sum(offer for place, offer, _ in turns if offer and place.rank < rank)
 
     def left_for(self, rank: float, free: int, usable: int, avoid: int = 0) -> int:
         for place, _, left in self.turns(free, usable, avoid):

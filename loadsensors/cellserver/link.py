@@ -32,7 +32,9 @@ class Link:
         self._stocks = [stock for stock in self._book.stocks.values() if stock.pool.hosts]
         self._stirred = asyncio.Event()
         self._mirror = Mirror(self._book, self._stocks)
-        self._parking = Parking(self._book, self._stirred.set, self._mirror.wake_scheduler)
+        self._parking = Parking(
+            self._book, self._stocks, self._stirred.set, self._mirror.wake_scheduler
+        )
         self._leases = JobLeases(keeper, self._stocks, self._parking)
         self._snapshot = queue.Snapshot()
         self._one_round = asyncio.Lock()
@@ -83,7 +85,7 @@ class Link:
                     if snapshot.pending():
                         self._mirror.wake_scheduler()
             self._leases.follow(snapshot)
-            if due := self._parking.follow(snapshot, self._stocks):
+            if due := self._parking.follow(snapshot):
                 await self._parking.lift(due)
 
     async def _catch_up(self) -> None:
@@ -118,9 +120,15 @@ class Link:
         return answer(variables)
 
     async def _release(self, request: web.Request) -> web.Response:
-        job = await self._hook(request)
-        self._leases.release(job, await body_of(request, Ending))
-        self._ending[job] = time.time()
+        job, ending = await self._hook(request), await body_of(request, Ending)
+        if ending.exit_status and any(stock.pool.keep_failed for stock in self._stocks):
+            with suppress(Unavailable):  # Only qmaster knows a qdel from a failure.
+                await self._catch_up()
+        row = self._snapshot.row(job)
+        self._leases.release(job, ending, deleted=row is not None and "d" in row.state)
+        # Waking the scheduler for a job that it cannot start would only make it spin.
+        if ending.exit_status is not None or self._parking.is_holding(job):
+            self._ending[job] = time.time()
         self._stirred.set()
         return web.Response(status=204)
 

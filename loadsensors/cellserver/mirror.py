@@ -19,12 +19,11 @@ LEAST_GAP = 0.05
 
 def capacities_of(stock: Stock) -> dict[capacities.Key, str]:
     """What is free, plus what running jobs have booked, which the scheduler subtracts again."""
-    leases = {lease.id: lease for lease in stock.holders.values() if lease.state != "releasing"}
     bookings = [
-        lease.booking for lease in leases.values() if lease.booking and not lease.booking.lost
+        each.booking for each in stock.booked.values() if each.booking and not each.booking.lost
     ]
     # So that the scheduler sends no job to be parked. They come back when the turn comes.
-    earmarked = stock.line.earmarked(stock.free, stock.usable, stock.wanted)
+    earmarked = stock.earmarked
     each = Counter(stock.layout.cells(stock.free & ~earmarked))
     values = {stock.name: each.total() + sum(booking.count for booking in bookings)}
     booked = stock.layout.mask(cell for booking in bookings for cell in booking.cells)

@@ -1,30 +1,30 @@
-"""Jobs in line. One that lost a race is held by us until its turn; one that has waited long
-for named cells stands in line without a hold, so that smaller jobs stop overtaking it."""
+"""Jobs in line. One that lost a race for its cells is held by us until its turn."""
 
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
+from math import inf
+from operator import or_
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from loadsensors.cells import jobs
+from loadsensors.cells.jobs import PoolNames
 from loadsensors.cells.model import Ask
 from loadsensors.cells.picking import Wish
+from loadsensors.cellserver import queue
 from loadsensors.cellserver.book import Book
 from loadsensors.cellserver.line import Place
 from loadsensors.cellserver.queue import Snapshot
-from loadsensors.cellserver.seniority import Seniority
+from loadsensors.cellserver.ranks import Ranks
+from loadsensors.cellserver.seniors import LONGEST_TURN, Seniors
 from loadsensors.cellserver.stock import Stock
 from loadsensors.errors import NotFound, Refused
 from loadsensors.gridengine import client
 from loadsensors.gridengine.requests import JobDetails
 
-#: How long a job that names cells waits before it earmarks them.
-PATIENCE = 10.0
-#: A job that leaves its free cells unused for this long waits for something else.
-LONGEST_TURN = 30.0
-REST = 60.0
 MEMO = "parked"
 
 
@@ -38,47 +38,43 @@ class Parked(Struct):
 
 @dataclass
 class _Spot:
-    stock: Stock | None
-    place: Place | None
-    parked: Parked | None = None
+    parked: Parked
+    #: None once the pool has changed. The job's next claim will tell it so.
+    stock: Stock | None = None
+    place: Place | None = None
     lifted: bool = False
     turn_since: float | None = None
 
 
-def _number(job: str) -> int:
-    return int(job.partition(".")[0])
-
-
 class Parking:
     def __init__(
-        self, book: Book, stir: Callable[[], None], wake_scheduler: Callable[[], None]
+        self,
+        book: Book,
+        stocks: list[Stock],
+        stir: Callable[[], None],
+        wake_scheduler: Callable[[], None],
     ) -> None:
         self._book, self._stir, self._wake_scheduler = book, stir, wake_scheduler
-        self._parked: dict[str, _Spot] = {}
-        self._seniors: dict[tuple[str, int], _Spot] = {}
-        self._resting: dict[int, float] = {}
-        self.seniority = Seniority()
+        self._seniors = {stock: Seniors(book, stock) for stock in stocks}
+        self._spots: dict[str, _Spot] = {}
+        self.ranks = Ranks()
         for job, record in book.ledger.memos(MEMO).items():
             self._enter(job, msgspec.json.decode(record, type=Parked))
 
-    def place_for(self, wish: Wish, details: JobDetails, job: str) -> Place:
-        since, rank = self.seniority.submitted(details), self.seniority.rank(details)
-        return Place(wish, details.owner, since, rank, job)
+    def place_for(self, stock: Stock, wish: Wish, details: JobDetails, job: str) -> Place:
+        since, rank = self.ranks.submitted(details), self.ranks.rank(details)
+        return Place(wish, details.owner, since, rank, job, yields=_books_cells(stock, details))
 
     def is_holding(self, job: str) -> bool:
-        return job in self._parked and not self._parked[job].lifted
+        return job in self._spots and not self._spots[job].lifted
 
     async def park(self, job: str, pool: str, ask: Ask, details: JobDetails) -> None:
         """On disk before the hold, so that no hold of ours is ever forgotten."""
-        parked = Parked(
-            pool, ask, details.owner, self.seniority.submitted(details), at=float("inf")
-        )
+        parked = Parked(pool, ask, details.owner, self.ranks.submitted(details), at=inf)
         with self._book.ledger.transaction():
-            self._book.ledger.set_memo(
-                MEMO, job, msgspec.structs.replace(parked, at=self._book.now())
-            )
-        self._leave(self._parked.get(job))
-        self._enter(job, parked)
+            self._book.ledger.set_memo(MEMO, job, replace(parked, at=self._book.now()))
+        self._leave(job)
+        self._enter(job, parked, details)
         try:
             await asyncio.to_thread(client.call, "qhold", "-h", "s", job, timeout=20)
         finally:
@@ -87,53 +83,60 @@ class Parking:
 
     def started(self, job: str) -> None:
         self._forget(job)
-        for key in [key for key in self._seniors if key[1] == _number(job)]:
-            self._leave(self._seniors.pop(key))
+        for seniors in self._seniors.values():
+            seniors.dismiss(str(_number(job)))
 
-    def follow(self, snapshot: Snapshot, stocks: list[Stock]) -> list[str]:
+    def follow(self, snapshot: Snapshot) -> list[str]:
         """Brings the line up to date, and returns the jobs whose holds should be lifted."""
-        now = self._book.now()
-        self._resting = {number: until for number, until in self._resting.items() if until > now}
-        self._rank_again(snapshot, stocks)
-        for stock in stocks:
-            self._choose_seniors(snapshot, stock)
-        turns = {
-            place
-            for stock in stocks
-            for place, offer, _ in stock.line.turns(stock.free, stock.usable, stock.wanted)
-            if offer
-        }
-        for spot in (*self._parked.values(), *self._seniors.values()):
+        pools = {stock.name for stock in self._seniors}
+        pending = (row.number for row, job in snapshot.pending() if pools & job.requests.keys())
+        self.ranks.follow(snapshot, {*map(_number, self._spots), *pending})
+        turns: set[Place] = set()
+        for stock in self._seniors:
+            self._order_line(snapshot, stock)
+            for line in (stock.line, stock.line.for_named_jobs()):
+                offers = line.turns(stock.free, stock.usable, stock.wanted)
+                turns.update(place for place, offer, _ in offers if offer)
+        for spot in self._spots.values():
             has_turn = spot.place is None or spot.place in turns
-            spot.turn_since = (spot.turn_since or now) if has_turn else None
-        for key, spot in list(self._seniors.items()):
-            if now - (spot.turn_since or now) > LONGEST_TURN:
-                self._resting[key[1]] = now + REST
-                self._leave(self._seniors.pop(key))
-        return [job for job in list(self._parked) if self._is_due(job, snapshot)]
+            spot.turn_since = (spot.turn_since or self._book.now()) if has_turn else None
+        return [job for job in list(self._spots) if self._is_due(job, snapshot)]
 
     async def lift(self, due: list[str]) -> None:
-        spots = {job: self._parked[job] for job in due}
+        spots = [self._spots[job] for job in due]
         done = await asyncio.to_thread(client.run, "qrls", "-h", "s", *due, timeout=20)
-        for spot in spots.values():
+        for spot in spots:
             spot.lifted |= done.status == 0
         self._wake_scheduler()
 
-    def _rank_again(self, snapshot: Snapshot, stocks: list[Stock]) -> None:
-        spots = *self._parked.values(), *self._seniors.values()
-        places = {spot.place: _number(spot.place.job or "") for spot in spots if spot.place}
-        pools = {stock.name for stock in stocks}
-        pending = (row.number for row, job in snapshot.pending() if pools & job.requests.keys())
-        self.seniority.follow(snapshot, {*places.values(), *pending})
-        for place, number in places.items():
-            place.rank = self.seniority.rank_of(number)
-        for stock in stocks:
-            if stock.line.reorder():
-                self._book.changed(stock)
+    def _order_line(self, snapshot: Snapshot, stock: Stock) -> None:
+        wishes, seniors = dict(queue.named_wishes(snapshot, stock.layout)), self._seniors[stock]
+        # Also of a job that has just been started, and has not claimed them yet.
+        stock.wanted = reduce(or_, (wish.eligible for wish in wishes.values()), 0)
+        own = {job: s.place for job, s in self._spots.items() if s.stock is stock and s.place}
+        parked = {str(_number(job)) for job in own}
+        pending = [
+            self.place_for(stock, wishes[row.number], details, str(row.number))
+            for row, details in snapshot.pending()
+            if row.number in wishes
+            and (row.can_start or str(row.number) in parked)
+            and details.not_before <= snapshot.at
+        ]
+        before = [(place, place.yields) for place in stock.line.places]
+        seniors.choose(pending, parked)
+        for job, place in own.items():
+            place.rank = self.ranks.rank_of(_number(job))
+            if details := snapshot.details.get(_number(job)):
+                # Else it would have every job parked that the scheduler puts ahead of it.
+                collects = seniors.collects(str(details.number))
+                place.yields = _books_cells(stock, details) and not collects
+        stock.line.reorder()
+        if before != [(place, place.yields) for place in stock.line.places]:
+            self._book.changed(stock)
 
     def _is_due(self, job: str, snapshot: Snapshot) -> bool:
-        spot, row = self._parked[job], snapshot.row(job)
-        if not spot.parked or spot.parked.at >= snapshot.at:
+        spot, row = self._spots[job], snapshot.row(job)
+        if spot.parked.at >= snapshot.at:
             return False
         overdue = spot.lifted and snapshot.at - (spot.turn_since or snapshot.at) > LONGEST_TURN
         if row is None or overdue:
@@ -143,55 +146,37 @@ class Parking:
         spot.lifted |= row.is_pending and "h" not in row.state
         return bool(spot.turn_since) and row.is_pending and "h" in row.state
 
-    def _choose_seniors(self, snapshot: Snapshot, stock: Stock) -> None:
-        named: dict[int, Place] = {}
-        stock.wanted = 0
-        for row, details in sorted(
-            snapshot.pending(), key=lambda each: self.seniority.rank(each[1])
-        ):
-            try:
-                ask = jobs.wanted(stock.name, details.request_texts, details.context)
-                wish = stock.layout.wish(ask) if isinstance(ask, Ask) and ask.ids else None
-            except Refused:
-                continue
-            stock.wanted |= wish.eligible if wish else 0
-            waited_long = snapshot.at - self.seniority.submitted(details) > PATIENCE
-            if wish and waited_long and row.can_start and row.number not in self._resting:
-                place = self.place_for(wish, details, str(row.number))
-                if place.best(stock.usable):
-                    named[row.number] = place
-        several = [number for number, place in named.items() if place.wish.count > 1]
-        chosen = {(stock.name, number) for number in (*list(named)[:1], *several[:1])}
-        for key in {key for key in self._seniors if key[0] == stock.name} - chosen:
-            self._leave(self._seniors.pop(key))
-        for key in chosen - self._seniors.keys():
-            self._seniors[key] = self._join(_Spot(stock, named[key[1]]))
-
-    def _enter(self, job: str, parked: Parked) -> None:
+    def _enter(self, job: str, parked: Parked, details: JobDetails | None = None) -> None:
+        spot = self._spots[job] = _Spot(parked)
+        since = self.ranks.remember(_number(job), parked.submitted)
         try:
             stock = self._book.stock(parked.pool)
-            since = self.seniority.remember(_number(job), parked.submitted)
-            rank = self.seniority.rank_of(_number(job))
-            place = Place(stock.layout.wish(parked.ask), parked.owner, since, rank, job)
-        except (NotFound, Refused):  # The pool has changed. The job's next claim will tell it so.
-            self._parked[job] = _Spot(None, None, parked)
+            wish = stock.layout.wish(parked.ask)
+        except (NotFound, Refused):
             return
-        spot = self._parked[job] = self._join(_Spot(stock, place, parked))
+        place = Place(wish, parked.owner, since, self.ranks.rank_of(_number(job)), job)
+        place.yields = details is not None and _books_cells(stock, details)
         place.on_turn = lambda _: None if spot.lifted else self._stir()
+        spot.stock, spot.place = stock, place
+        stock.line.join(place)
+        self._book.changed(stock)
 
     def _forget(self, job: str) -> None:
-        if job in self._parked:
+        if job in self._spots:
             with self._book.ledger.transaction():
                 self._book.ledger.set_memo(MEMO, job, None)
-            self._leave(self._parked.pop(job))
+            self._leave(job)
 
-    def _join(self, spot: _Spot) -> _Spot:
-        assert spot.stock and spot.place
-        spot.stock.line.join(spot.place)
-        self._book.changed(spot.stock)
-        return spot
-
-    def _leave(self, spot: _Spot | None) -> None:
+    def _leave(self, job: str) -> None:
+        spot = self._spots.pop(job, None)
         if spot and spot.stock and spot.place:
             spot.stock.line.leave(spot.place)
             self._book.changed(spot.stock)
+
+
+def _number(job: str) -> int:
+    return int(job.partition(".")[0])
+
+
+def _books_cells(stock: Stock, details: JobDetails) -> bool:
+    return any(map(PoolNames(stock.name).cell_of, details.requests))

@@ -2,8 +2,14 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from loadsensors.cells import jobs
+from loadsensors.cells.model import Ask
+from loadsensors.cells.picking import Layout, Wish
+from loadsensors.errors import Refused
 from loadsensors.gridengine import qstat, requests
 from loadsensors.gridengine.qstat import Row
 from loadsensors.gridengine.requests import JobDetails
@@ -36,3 +42,12 @@ async def take(earlier: Snapshot) -> Snapshot:
         return Snapshot(at, rows, known | requests.of_jobs([n for n in rows if n not in known]))
 
     return await asyncio.to_thread(ask)
+
+
+def named_wishes(snapshot: Snapshot, layout: Layout) -> Iterator[tuple[int, Wish]]:
+    """Of each job that names cells which it could get."""
+    for number, details in snapshot.details.items():
+        with suppress(Refused):
+            ask = jobs.wanted(layout.name, details.request_texts, details.context)
+            if isinstance(ask, Ask) and ask.ids:
+                yield number, layout.wish(ask)

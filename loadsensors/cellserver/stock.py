@@ -1,12 +1,13 @@
 """One pool's cells as they are now. It mirrors the ledger, and does no I/O."""
 
 import time
+from math import inf
 
 from loadsensors import ranges
 from loadsensors.cells.model import Cell, CellState, Lease, PoolView, Waiting
 from loadsensors.cells.picking import Layout, Wish
 from loadsensors.cellserver.ledger import Drained
-from loadsensors.cellserver.line import Line
+from loadsensors.cellserver.line import Line, Place
 from loadsensors.text import plural
 
 
@@ -26,7 +27,8 @@ class Stock:
         self.wanted = 0
         self.in_force = False
         self.link_problem: str | None = None
-        self._lost: dict[str, Lease] = {}
+        #: The leases of running jobs, and of lost ones.
+        self.booked: dict[str, Lease] = {}
         self._leased = self._drained = self._busy = self._broken = 0
 
     @property
@@ -37,19 +39,30 @@ class Stock:
     def usable(self) -> int:
         return self.layout.all & ~self._drained & ~self._broken
 
-    def left_for(self, rank: float) -> int:
-        return self.line.left_for(rank, self.free, self.usable, self.wanted)
+    @property
+    def earmarked(self) -> int:
+        return self.line.for_named_jobs().earmarked(self.free, self.usable, self.wanted)
+
+    def left_for(self, place: Place | None = None) -> int:
+        """By default, for someone who comes now."""
+        cells = self.free, self.usable, self.wanted
+        if not place or not place.yields:
+            return self.line.left_for(place.rank if place else inf, *cells)
+        if not self.in_force:
+            return self.line.for_named_jobs().left_for(place.rank, *cells)
+        # The mirror keeps such jobs off earmarked cells. One that was on its way may as well run.
+        return self.free & ~self.line.for_named_jobs().on_offer(place.rank, *cells)
 
     def add(self, lease: Lease) -> None:
         self.holders.update(dict.fromkeys(lease.cells, lease))
-        if lease.state == "held" and lease.booking and lease.booking.lost:
-            self._lost[lease.id] = lease
+        if lease.state == "held" and lease.booking:
+            self.booked[lease.id] = lease
         self._leased |= self.layout.mask(lease.cells)
 
     def remove(self, lease: Lease) -> None:
         for cell in lease.cells:
             del self.holders[cell]
-        self._lost.pop(lease.id, None)
+        self.booked.pop(lease.id, None)
         self._leased &= ~self.layout.mask(lease.cells)
 
     def set_drained(self, cell: str, drained: Drained | None) -> None:
@@ -72,7 +85,7 @@ class Stock:
             total=len(self.pool.ids),
             free=self.free.bit_count(),
             in_force=self.in_force,
-            lost=list(self._lost.values()),
+            lost=[each for each in self.booked.values() if each.booking and each.booking.lost],
             problem=self.doubt or self.link_problem,
         )
 

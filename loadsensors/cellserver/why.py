@@ -24,13 +24,18 @@ def _in_pool(number: int, snapshot: Snapshot, stock: Stock, parking: Parking) ->
     def is_own(job: str | None) -> bool:
         return job is not None and job.partition(".")[0] == str(number)
 
-    for lease in (each for each in stock.view().leases if is_own(each.job)):
+    leases = [each for each in stock.view().leases if is_own(each.job)]
+    for lease in leases:
         has = "has" if lease.booking else "waits to start, and has reserved"
         yield f"Job {lease.job} {has} {ranges.fold(lease.cells)}, as lease {lease.id}."
     details = snapshot.details[number]
     pending = [row for row in snapshot.rows[number] if row.is_pending]
     try:
         ask = jobs.wanted(stock.name, details.request_texts, details.context)
+        if ask and not pending and not leases:
+            yield f"Job {number} is starting or ending, or has given its cells back."
+        if isinstance(ask, str) and pending and not leases:
+            yield f"Job {number} cannot have the lease {ask}; its output file says why."
         if not pending or not isinstance(ask, Ask):
             return
         wish = stock.layout.wish(ask)
@@ -39,8 +44,10 @@ def _in_pool(number: int, snapshot: Snapshot, stock: Stock, parking: Parking) ->
         return
 
     yield f"Job {number} waits for {wish.text} of the pool {stock.name}."
-    rank = parking.seniority.rank(details)
-    if any(wish.offers(stock.left_for(rank))):
+    own = parking.place_for(stock, wish, details, str(number))
+    rank = own.rank
+    line = stock.line.for_named_jobs() if own.yields else stock.line
+    if any(wish.offers(line.left_for(rank, stock.free, stock.usable, stock.wanted))):
         yield f"They are free for it. For anything else that it waits for, see: qstat -j {number}"
     else:
         yield f"In its way: {stock.obstacles(wish)}."
@@ -50,12 +57,14 @@ def _in_pool(number: int, snapshot: Snapshot, stock: Stock, parking: Parking) ->
         if place.rank < rank and place.wish.eligible & wish.eligible
     }
     rivals = _rivals(snapshot, stock, wish.eligible)
-    ahead.update(str(rival.number) for rival in rivals if parking.seniority.rank(rival) < rank)
+    ahead.update(str(rival.number) for rival in rivals if parking.ranks.rank(rival) < rank)
     yield f"It is number {len(ahead) + 1} in line for these cells."
     if any(
         is_own(place.job) and parking.is_holding(place.job or "") for place in stock.line.places
     ):
         yield "The cell server holds it (hqw), and lifts that hold when its turn comes."
+    elif not any(row.can_start for row in pending):
+        yield f"It is held or in error ({pending[0].state}), and keeps no cell from anybody."
     if stock.link_problem:
         yield f"The cell server {stock.link_problem}"
 

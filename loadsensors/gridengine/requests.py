@@ -9,7 +9,7 @@ from loadsensors.gridengine import client, xml
 from loadsensors.gridengine.objects import unexpected
 
 #: CE_consumable: the complex's `consumable` column.
-PER_SLOT, PER_JOB, PER_HOST = "1", "2", "3"
+PER_JOB, PER_HOST = "2", "3"
 MOST_AT_ONCE = 500
 
 
@@ -32,6 +32,8 @@ class JobDetails:
     requests: dict[str, Request]
     context: dict[str, str]
     submitted: float
+    #: From `qsub -a`.
+    not_before: float
 
     @property
     def request_texts(self) -> dict[str, str]:
@@ -81,8 +83,13 @@ def _details(job: Element) -> JobDetails:
         for listed in job.findall("JB_context")
         for entry in listed
     }
-    submitted = float(job.findtext("JB_submission_time") or 0)
-    while submitted > 1e11:  # Other forks count in milliseconds or microseconds.
-        submitted /= 1000
+    times = _time(job, "JB_submission_time"), _time(job, "JB_execution_time")
     number, owner = int(job.findtext("JB_job_number", "")), job.findtext("JB_owner", "")
-    return JobDetails(number, owner, requests, context, submitted)
+    return JobDetails(number, owner, requests, context, *times)
+
+
+def _time(job: Element, field: str) -> float:
+    time = float(job.findtext(field) or 0)
+    while time > 1e11:  # Other forks count in milliseconds or microseconds.
+        time /= 1000
+    return time

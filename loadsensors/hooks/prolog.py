@@ -72,3 +72,5 @@ def _prepare(job: ActiveJob, config_path: str, work: list[str]) -> None:
         from loadsensors.hooks import cells
 
         job.export(cells.claim(config.cell_server, job))
+    if work != ["gpus"]:  # Or `qsub -V` would pass the JSV's marks on to other jobs.
+        job.export({"LOADSENSORS_CELLS": "", "LOADSENSORS_LICENCES": ""})

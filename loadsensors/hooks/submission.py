@@ -1,5 +1,6 @@
 """What our JSV makes of one job."""
 
+import re
 from collections.abc import Collection
 
 from loadsensors.cells import jobs
@@ -8,6 +9,7 @@ from loadsensors.config.model import Config
 from loadsensors.errors import Refused
 from loadsensors.gridengine import jsv
 from loadsensors.gridengine.jsv import Answer, Params
+from loadsensors.text import excerpt
 
 #: These let the prolog pass every other job at once. Forging one only costs the forger time.
 CELLS_MARK = "ENV ADD LOADSENSORS_CELLS 1"
@@ -22,9 +24,20 @@ class Verifier:
 
     def verify(self, params: Params) -> Answer:
         try:
+            self._check(params)
             return self._rewrite(params)
         except Refused as error:
             return Answer("REJECT", str(error))
+
+    def _check(self, params: Params) -> None:
+        soft = jsv.parse_list(params.get("l_soft", ""))
+        for layout in self._layouts:
+            if jobs.PoolNames(layout.name).is_among(soft):
+                raise Refused(f"{layout.name} cannot be a soft request")
+        for name, text in _hard_requests(params).items():
+            # Grid Engine would book nothing for half a seat.
+            if name in self._licences and re.fullmatch(r"\d*\.\d*[1-9]\d*", text or ""):
+                raise Refused(f"{name}={excerpt(text or '', 40)} is not a whole number of seats")
 
     def _rewrite(self, params: Params) -> Answer:
         changed: dict[str, str] = {}
@@ -42,7 +55,7 @@ class Verifier:
         if changed.get("ac") == params.get("ac", ""):
             del changed["ac"]
         marks = [CELLS_MARK] * bool(changed)
-        marks += [LICENCES_MARK] * bool(self._licences & _hard_requests(params))
+        marks += [LICENCES_MARK] * bool(self._licences.intersection(_hard_requests(params)))
         return Answer("CORRECT", "", changed, marks) if marks else Answer()
 
 
@@ -50,10 +63,10 @@ def without_config(params: Params, pools: Collection[str], cause: str) -> Answer
     """A job that asks for cells would run without them, so it alone is turned away."""
     asked = _hard_requests(params)
     for names in map(jobs.PoolNames, pools):
-        if asked & {names.pool, names.ids, names.lease} or any(map(names.cell_of, asked)):
+        if names.is_among(asked):
             return Answer("REJECT_WAIT", f"loadsensors cannot check this job: {cause}")
     return Answer()
 
 
-def _hard_requests(params: Params) -> set[str]:
-    return {name for each in jsv.HARD_LISTS for name in jsv.parse_list(params.get(each, ""))}
+def _hard_requests(params: Params) -> dict[str, str | None]:
+    return jsv.parse_list(",".join(params.get(each, "") for each in jsv.HARD_LISTS))

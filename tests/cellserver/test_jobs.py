@@ -237,3 +237,47 @@ def test_with_the_server_down_cell_jobs_wait_and_others_run_and_removal_restores
     site.delete_all_jobs()
     site.loadsensors("setup", "--remove", "--apply")
     assert site.configuration() == before
+
+
+def test_earmarks_are_for_each_stuck_job_that_could_start_and_they_lapse(start):
+    site = start('ids: "c[01-12]", hosts: node1, earmark_for: 25s')
+    site.cells.reserve(ids="c01+c05+c09")
+    site.submit(SHOW, "-a", "203701010000", "-l", "cells_ids=c[09-10]")
+    stuck = [str(site.submit(SHOW, "-l", f"cells_ids={ids}")) for ids in ("c01+c02", "c05+c06")]
+    wait_for(lambda: [place.job for place in site.cells.pool().waiting] == stuck, 60)
+    assert not site.cells.offers(ids="c06") and site.cells.offers(ids="c10")
+    wait_for(lambda: site.cells.offers(ids="c02"), 60)
+
+
+def test_a_job_that_gave_back_all_its_cells_holds_up_nobody_and_passes_on_no_mark(start):
+    site = start('ids: "c[01-02]", hosts: node1')
+    release = f"{site.programs}/loadsensors cells release $LOADSENSORS_LEASE"
+    job = site.submit(
+        f'{release}; echo "[$LOADSENSORS_CELLS]"; sleep 600', "-l", "cells_ids=c01+c02"
+    )
+    assert first_line(site, job) == "[]"
+    assert site.runs("-v", "LOADSENSORS_CELLS=", "-l", "cells_ids=c01", script=SHOW) == "node1 c01"
+    assert "has given its cells back" in why(site, job)
+    site.run("qdel", job)
+    site.wait_for_capacity("global", **{"cells": "2", "cells.c01": "1"})
+
+
+def test_rescheduling_and_deleting_are_no_failures_and_a_drained_cell_is_not_given(start):
+    site = start('ids: "c[01-02]", hosts: node1, keep_failed: 1h')
+    job = site.submit(HOLD, "-r", "y", "-l", "cells_ids=c01")
+    first_line(site, job)
+    site.run("qmod", "-rj", job)
+    wait_for(lambda: site.output(job).count("node1 c01") == 2, 90)
+    site.run("qdel", job)
+    wait_for(lambda: not states(site), 40)
+
+    lease = site.loadsensors("cells", "reserve", "--ids", "c02", user="alice").stdout.split()[1]
+    site.cells.drain("c02", "fan")
+    job = site.submit(SHOW, "-l", f"cells_lease={lease}")
+    assert f"c02 of the lease {lease} is out of service" in first_line(site, job)
+    assert (
+        "cannot be a soft request"
+        in site.run(
+            "qsub", "-soft", "-l", "cells_ids=c01", "-b", "y", "true", user="bob", check=False
+        ).stderr
+    )

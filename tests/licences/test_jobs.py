@@ -91,3 +91,19 @@ def test_the_prolog_requeues_jobs_whose_seats_were_taken_since_the_poll_with_few
     site.loadsensors("setup", "--remove", "--apply")
     (site.common / "loadsensors.yaml").unlink()
     assert (site.configuration(), set(site.common.glob("load*"))) == before
+
+
+def test_a_sites_own_complex_must_count_alike_and_a_parallel_jobs_seats_are_its_own(site):
+    site.add_complexes("cad cad INT <= YES YES 0 0")
+    site.add_pe("mpi", "$round_robin")
+    site.configure(probe(site, "hosts: master"))
+    assert "cad is YES, and the config needs JOB" in site.loadsensors("setup", check=False).stderr
+
+    site.setup(probe(site, "hosts: node1, per: slot, interval: 1s"))
+    site.wait_for_values("global", cad="6")
+    work = f"{site.licences.use} 0 'sleep 600'"
+    site.submit(f"{work} & {work} & {work}", "-pe", "mpi", "3", "-l", "cad=1")
+    site.wait_for_values("global", seconds=60, cad="3")
+    assert "3 used by jobs, 4 used outside" in site.loadsensors("probe", "lic").stdout
+    half = site.run("qsub", "-l", "cad=0.5", "-b", "y", "true", user="bob", check=False)
+    assert "cad=0.5 is not a whole number of seats" in half.stderr

@@ -35,6 +35,9 @@ class Complexes(Step):
         """Where a complex of the site's own stands in the way of one of ours."""
         rows = self.cluster.complexes.rows
         shortcuts = {row["shortcut"]: name for name, row in rows.items()}
+        # These count jobs' shares themselves, and must count as the scheduler does.
+        counting = (p for p in config.probes.values() if p.kind in ("flexlm", "rlm", "cells"))
+        counted = {complex.name for probe in counting for complex in probe.complexes()}
         for needed in map(complexes.row, config.complexes()):
             name = needed["name"]
             if name not in rows and name in shortcuts:
@@ -43,6 +46,16 @@ class Complexes(Step):
             if name in rows and not ours and _nature(rows[name]) != _nature(needed):
                 found, wanted = _describe(rows[name]), _describe(needed)
                 yield f"the complex {name} is {found}, and the config needs {wanted}"
+            elif (
+                name in rows
+                and name in counted
+                and not ours
+                and not _counts_alike(rows[name], needed)
+            ):
+                yield (
+                    f"the consumable {name} is {rows[name]['consumable']}, and the config needs "
+                    f"{needed['consumable']} (`per: slot` is YES, and `per: job` is JOB)"
+                )
 
     def plan_undo(self, config: Config | None) -> list[Change]:
         changes = super().plan_undo(config)
@@ -78,6 +91,10 @@ def _nature(row: Row) -> object:
     family = {"DOUBLE": "INT", "RESTRING": "STRING", "CSTRING": "STRING"}
     kind = family.get(row["type"], row["type"])
     return kind, row["consumable"] != "NO", row["requestable"] == "FORCED"
+
+
+def _counts_alike(one: Row, other: Row) -> bool:
+    return one["consumable"] == other["consumable"]
 
 
 def _describe(row: Row) -> str:

@@ -26,13 +26,16 @@ TIME_TO_SUBMIT = 300.0
 )
 def qsub(client: Client, take: Callable[[float], Lease], arguments: tuple[str, ...]) -> None:
     """Reserve cells now, and submit a job with them."""
+    if "-clear" in arguments:
+        raise click.UsageError("-clear would take the cells off the job")
     program, lease = install.program("qsub"), take(TIME_TO_SUBMIT)
     process: subprocess.Popen[bytes] | None = None
     try:
         click.echo(f"lease {lease.id}: {' '.join(lease.cells)}", err=True)
         request = f"{PoolNames(lease.pool).lease}={lease.id}"
+        # A site's default `-w e` would judge the request before the JSV has rewritten it.
         process = commands.start(
-            [program, "-l", request, *arguments], env={"SGE_ROOT": str(install.root())}
+            [program, "-w", "n", "-l", request, *arguments], env={"SGE_ROOT": str(install.root())}
         )
         process.wait()
     finally:

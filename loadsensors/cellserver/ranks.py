@@ -6,7 +6,7 @@ from loadsensors.cellserver.queue import Snapshot
 from loadsensors.gridengine.requests import JobDetails
 
 
-class Seniority:
+class Ranks:
     def __init__(self) -> None:
         # Grid Engine resets a job's submit time whenever a prolog requeues it.
         self._submitted: dict[int, float] = {}
