@@ -150,8 +150,8 @@ def test_deb_is_installed_upgraded_and_removed_under_a_running_cluster(site, deb
     faults()  # By then, the watcher has seen that file.
     site.sh("dpkg --no-triggers --purge loadsensors")
     assert site.sh(f"ls {TOP}") == "bin" and not site.has("/usr/bin/loadsensors")
+    wait_for(lambda: "was removed" in site.load_values("node1").get("loadsensors_reason", ""), 30)
     site.wait_for_values(gpu="0", loadsensors_alarm="1")
-    assert "package was removed" in site.load_values("node1")["loadsensors_reason"]
     (site.dir / "go").touch()
     wait_for(lambda: site.state(held) is None, 40)
     assert site.runs() == "site prolog\nran on node1"
