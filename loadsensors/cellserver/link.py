@@ -7,6 +7,7 @@ from contextlib import suppress
 from aiohttp import web
 
 from loadsensors import logs
+from loadsensors.cells.jobs import PoolNames
 from loadsensors.cells.model import Attempt, Ending, Survivors
 from loadsensors.cellserver import callers, queue, why
 from loadsensors.cellserver.job_leases import JobLeases
@@ -84,9 +85,19 @@ class Link:
                     del self._ending[job]
                     if snapshot.pending():
                         self._mirror.wake_scheduler()
+            self._note_bookings()
             self._leases.follow(snapshot)
             if due := self._parking.follow(snapshot):
                 await self._parking.lift(due)
+
+    def _note_bookings(self) -> None:
+        ending = (self._snapshot.details.get(int(job.partition(".")[0])) for job in self._ending)
+        names = [name for details in ending if details for name in details.requests]
+        for stock in self._stocks:
+            cells = stock.layout.mask(filter(None, map(PoolNames(stock.name).cell_of, names)))
+            if cells != stock.still_booked:
+                stock.still_booked = cells
+                self._book.changed(stock)
 
     async def _catch_up(self) -> None:
         try:
@@ -129,6 +140,7 @@ class Link:
         # Waking the scheduler for a job that it cannot start would only make it spin.
         if ending.exit_status is not None or self._parking.is_holding(job):
             self._ending[job] = time.time()
+            self._note_bookings()
         self._stirred.set()
         return web.Response(status=204)
 

@@ -25,6 +25,8 @@ class Stock:
         self.doubt: str | None = "no status yet" if layout.pool.status else None
         #: Cells that pending jobs name. Picks keep away from them if they can.
         self.wanted = 0
+        #: Cells of jobs that are ending. A turn that needs one would only let other jobs slip in.
+        self.still_booked = 0
         self.in_force = False
         self.link_problem: str | None = None
         #: The leases of running jobs, and of lost ones.
@@ -41,7 +43,8 @@ class Stock:
 
     @property
     def earmarked(self) -> int:
-        return self.line.for_named_jobs().earmarked(self.free, self.usable, self.wanted)
+        free = self.free & ~self.still_booked
+        return self.line.for_named_jobs().earmarked(free, self.usable, self.wanted)
 
     def left_for(self, place: Place | None = None) -> int:
         """By default, for someone who comes now."""
