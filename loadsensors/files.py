@@ -3,7 +3,7 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -58,11 +58,20 @@ def locked(path: Path, busy: str | None = None, *, shared: bool = False) -> Iter
 def as_owner_of(path: Path) -> Iterator[None]:
     """For root, who may have no rights on a folder that comes over NFS."""
     own = os.geteuid()
-    os.seteuid(path.stat().st_uid)
+    os.seteuid(own or path.stat().st_uid)
     try:
         yield
     finally:
         os.seteuid(own)
+
+
+@contextmanager
+def locked_as_owner(path: Path, busy: str | None = None) -> Iterator[None]:
+    """A lock in a folder of the admin user's, who must be able to take it after root."""
+    with ExitStack() as stack:
+        with as_owner_of(path.parent):
+            stack.enter_context(locked(path, busy))
+        yield
 
 
 class _Versioned(msgspec.Struct):

@@ -30,7 +30,9 @@ def test_each_link_has_its_target(page):
         assert path.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-            assert anchor in [each.lower().replace(" ", "-") for each in headings]
+            assert anchor in [
+                re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
+            ]
 
 
 def test_the_readmes_first_command_prints_a_report_and_its_second_is_what_ci_runs(tmp_path):

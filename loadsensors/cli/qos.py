@@ -2,14 +2,18 @@
 
 import math
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
+from loadsensors.admin.step import Scene
+from loadsensors.admin.steps.scheduler import Scheduler
 from loadsensors.cli.common import config_option, json_option, print_json, print_table
 from loadsensors.config import membership
 from loadsensors.config.load import load
-from loadsensors.errors import ConfigError
+from loadsensors.config.model import Config
+from loadsensors.errors import ConfigError, GridEngineError
 from loadsensors.gridengine import install
 from loadsensors.gridengine.cluster import Cluster
 from loadsensors.gridengine.overrides import Ledger
@@ -32,6 +36,7 @@ def plan(config_path: Path | None, as_json: bool) -> None:
     """Show the order of the pending jobs, and why. Changes nothing."""
     config = load(config_path)
     members = membership.resolve(config, Cluster())
+    _warn_unless_set_up(config)
     rows, now = planning.query(), time.time()
     planned = planning.plan(rows, config.qos, members, Ledger(), Runner(), now)
     places = planned.places()
@@ -49,6 +54,7 @@ def plan(config_path: Path | None, as_json: bool) -> None:
 @config_option
 def serve(config_path: Path | None) -> None:
     """Keep the pending jobs in order. A clean stop takes the orders back."""
+    _warn_unless_set_up(load(config_path))
     server.serve(config_path)
 
 
@@ -100,6 +106,13 @@ def report(
         click.echo(f"Left out {plural(found.unreadable_lines, 'line')} that cannot be read.")
     if found.unknown_waits:
         click.echo(f"Left out {plural(found.unknown_waits, 'rescheduled job')}: wait unknown.")
+
+
+def _warn_unless_set_up(config: Config) -> None:
+    with suppress(GridEngineError):
+        if changes := Scheduler(Scene()).plan(config):
+            names = ", ".join(change.setting.target for change in changes)
+            click.echo(f"warning: {names} can spoil the order; run: loadsensors setup", err=True)
 
 
 def _row(place: planning.Place, now: float) -> tuple[object, ...]:

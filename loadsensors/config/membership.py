@@ -3,10 +3,11 @@
 import grp
 import pwd
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from loadsensors.config.model import Config
-from loadsensors.errors import ConfigError
+from loadsensors.errors import ConfigError, GridEngineError
 from loadsensors.gridengine.cluster import Cluster
 from loadsensors.gridengine.objects import is_none
 from loadsensors.text import suggest
@@ -31,7 +32,8 @@ def resolve(config: Config, cluster: Cluster) -> Membership:
     for name, each in config.qos.classes.items():
         place = f"{config.source}: qos.classes.{name}"
         for project in each.projects:
-            _require(place, "project", project, cluster.projects)
+            with suppress(GridEngineError):  # Only admin hosts may list them.
+                _require(place, "project", project, cluster.projects)
             by_project[project] = name
         members = dict.fromkeys(each.users, name)
         for listed in each.user_lists:

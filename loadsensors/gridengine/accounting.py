@@ -1,8 +1,11 @@
 """The accounting file: one line for each try of each task."""
 
+import re
 from typing import NamedTuple
 
 FIELDS = 45
+#: What follows the job's requests: iow, pe_taskid, maxvmem, arid and ar_submission_time.
+_ENDING = re.compile(r"[\d.]+:[^:]+:[\d.]+:\d+:\d+(:|\s*$)")
 #: `failed` for a task that is over: it ran to its end, or was killed while it ran.
 _FINAL = (0, 37, 100)
 
@@ -28,8 +31,13 @@ def parse(line: str) -> Try:
     if len(fields) < FIELDS or not line.endswith("\n"):
         raise ValueError("the line is cut off")
     # Where two lines have run together, the second one's names stand in these columns.
-    for number in (*fields[7:31], *fields[34:39], fields[40], *fields[42:FIELDS]):
+    for number in (*fields[7:31], *fields[34:39]):
         float(number)
+    # A request may hold colons, but fewer than a second line would bring.
+    if len(fields) < FIELDS + 20 and not _ENDING.match(":".join(fields[40:])):
+        del fields[40 : 40 + len(fields) - FIELDS]
+    if not _ENDING.match(":".join(fields[40:])):
+        raise ValueError("the line is cut off")
     return Try(
         number=int(fields[5]),
         task=int(fields[35]),

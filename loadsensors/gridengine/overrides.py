@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from loadsensors import files
 from loadsensors.errors import Error, GridEngineError
@@ -22,6 +23,8 @@ class _File(Struct):
     #: For each job, the values that we may have given it. The last is the latest.
     tickets: dict[int, list[int]]
     problem: str | None = None
+    #: The highest job number seen.
+    newest: int = 0
 
 
 def ledger_path() -> Path:
@@ -33,7 +36,9 @@ def lock_path() -> Path:
 
 
 def sole_writer() -> AbstractContextManager[None]:
-    return files.locked(lock_path(), busy="another `loadsensors qos serve` is running in this cell")
+    return files.locked_as_owner(
+        lock_path(), "another `loadsensors qos serve` is running in this cell"
+    )
 
 
 def has_writer() -> bool:
@@ -51,7 +56,7 @@ class Ledger:
 
     def __init__(self, path: Path | None = None) -> None:
         self._path = path or ledger_path()
-        self._saved = files.read_record(self._path, _File, VERSION) or _File(VERSION, {})
+        self._remember(files.read_record(self._path, _File, VERSION) or _File(VERSION, {}))
 
     @property
     def problem(self) -> str | None:
@@ -59,6 +64,8 @@ class Ledger:
         return self._saved.problem
 
     def is_foreign(self, job: int, tickets: int) -> bool:
+        if job > self._saved.newest and tickets in self._issued:
+            return False  # qresub copies a job's tickets.
         return tickets != 0 and tickets not in self._saved.tickets.get(job, ())
 
     def record(self, current: Mapping[int, int], orders: Mapping[int, int]) -> None:
@@ -70,10 +77,10 @@ class Ledger:
                 values = [tickets, *self._saved.tickets.get(job, [])[-1:], orders.get(job, 0)]
                 if ours := [value for value in dict.fromkeys(values) if value]:
                     known[job] = ours
-        self._save(_File(VERSION, known, self.problem))
+        self._save(_File(VERSION, known, self.problem, max(current, default=0) if known else 0))
 
     def note(self, problem: str | None) -> None:
-        self._save(_File(VERSION, self._saved.tickets, problem))
+        self._save(replace(self._saved, problem=problem))
 
     def take_back(self) -> int:
         """Clear our overrides, on running jobs too. Returns how many there were."""
@@ -85,13 +92,18 @@ class Ledger:
         if refusals := [said for jobs in _chunks(ours) if (said := send(0, jobs))]:
             raise GridEngineError(refusals[0])
         self._path.unlink(missing_ok=True)
-        self._saved = _File(VERSION, {})
+        self._remember(_File(VERSION, {}))
         return len(ours)
 
     def _save(self, record: _File) -> None:
         if record != self._saved:
-            files.write_record(self._path, record)
-            self._saved = record
+            with files.as_owner_of(self._path.parent):
+                files.write_record(self._path, record)
+            self._remember(record)
+
+    def _remember(self, record: _File) -> None:
+        self._saved: _File = record
+        self._issued = {value for values in record.tickets.values() for value in values}
 
 
 def batches(orders: Mapping[int, int]) -> Iterator[tuple[int, Sequence[int]]]:

@@ -6,7 +6,7 @@ newer than its own arrival asks for all of them.
 
 import os
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -44,9 +44,7 @@ def recheck(config: Config, job: ActiveJob, details: JobDetails) -> None:
 def _shared_answer(probe: Licences, job: str) -> _Answer:
     path = _folder(probe) / f"loadsensors.seats.{probe.name}.json"
     on_arrival = _read(path)
-    with ExitStack() as stack:
-        with files.as_owner_of(path.parent):
-            stack.enter_context(files.locked(path.with_suffix(".lock")))
+    with files.locked_as_owner(path.with_suffix(".lock")):
         latest = _read(path)
         if latest.at != on_arrival.at and (latest.error or job in latest.verdicts):
             return latest

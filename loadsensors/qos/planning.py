@@ -1,6 +1,6 @@
 """One look at the jobs: their order, and the tickets that would bring it about."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from loadsensors.config.membership import Membership
@@ -38,15 +38,15 @@ class Plan:
         planned = self.current | self.orders
 
         def rank(number: int) -> tuple[object, ...]:
-            job, row = self.pending[number]
-            return not _is_in_line(row), tickets.Entry(
-                job.submitted, number, planned[number]
-            ).rank()
+            _, row = self.pending[number]
+            return not _is_in_line(row), tickets.Entry(row.since, number, planned[number]).rank()
 
         places = []
         for place, number in enumerate(sorted(self.pending, key=rank), 1):
             job, row = self.pending[number]
             reason = self.reasons.get(number) or _why_left_alone(row)
+            if number in self.reasons and not row.can_start:
+                reason += "; held, as when parked for cells"
             shown = place if _is_in_line(row) else None
             places.append(
                 Place(shown, job, row.state, row.override_tickets, planned[number], reason)
@@ -59,25 +59,40 @@ def query() -> list[Row]:
     return qstat.jobs("-ext", "-pri")
 
 
+def first_submissions(rows: Sequence[Row], known: Mapping[int, float]) -> dict[int, float]:
+    """A requeue, as by our own prolog, resets a job's submit time. Its deadline must stand."""
+    first: dict[int, float] = {}
+    for row in rows:
+        first[row.number] = min(row.since, first.get(row.number, known.get(row.number, row.since)))
+    return first
+
+
 def plan(
-    rows: Sequence[Row], qos: Qos, members: Membership, ledger: Ledger, runner: Runner, now: float
+    rows: Sequence[Row],
+    qos: Qos,
+    members: Membership,
+    ledger: Ledger,
+    runner: Runner,
+    now: float,
+    submitted: Mapping[int, float] | None = None,
 ) -> Plan:
+    submitted = submitted or first_submissions(rows, {})
     pending: dict[int, tuple[Job, Row]] = {}
     for row in rows:
         # An array has a row for each state of its tasks, and tickets only as a whole.
         if row.is_pending and (row.number not in pending or _is_in_line(row)):
-            pending[row.number] = _job(row, qos, members), row
+            pending[row.number] = _job(row, submitted[row.number], qos, members), row
     ours, foreign = [], []
-    for job, row in (pair for pair in pending.values() if _is_in_line(pair[1])):
+    for job, row in pending.values():
         if ledger.is_foreign(row.number, row.override_tickets):
-            foreign.append(row.override_tickets)
-        else:
+            foreign.append(row.override_tickets)  # Also a held job's: a release raises no event.
+        elif _is_in_line(row):
             ours.append(job)
     ours.sort(key=lambda job: (job.submitted, job.number))
     running = [_running(row, members) for row in rows if not row.is_pending]
     reasons = runner.order(qos, ours, running, now)
     current = {row.number: row.override_tickets for row in rows}
-    order = [tickets.Entry(pending[n][0].submitted, n, current[n]) for n in reasons]
+    order = [tickets.Entry(pending[n][1].since, n, current[n]) for n in reasons]
     return Plan(current, tickets.assign(order, foreign), pending, reasons)
 
 
@@ -94,14 +109,14 @@ def _why_left_alone(row: Row) -> str:
     return "left alone: in error" if "E" in row.state else "left alone: being deleted"
 
 
-def _job(row: Row, qos: Qos, members: Membership) -> Job:
+def _job(row: Row, submitted: float, qos: Qos, members: Membership) -> Job:
     name = members.class_of(row.owner, row.project)
     return Job(
         number=row.number,
         owner=row.owner,
         service_class=name,
-        submitted=row.since,
-        deadline=row.since + qos.classes[name].start_within,
+        submitted=submitted,
+        deadline=submitted + qos.classes[name].start_within,
         project=row.project,
         name=row.name,
         slots=row.slots,

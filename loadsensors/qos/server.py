@@ -49,6 +49,7 @@ class Server:
     def __init__(self, config: Config, config_path: Path | None, runner: Runner) -> None:
         self._config, self._runner = config, runner
         self._ledger = overrides.Ledger()
+        self._submitted: dict[int, float] = {}
         self._systemd = Notifier()
         self._loop = loop = Loop()
         self._events = Events(loop, self._wake)
@@ -115,7 +116,10 @@ class Server:
     def _plan(self) -> dict[int, int]:
         config, members = self._resolve()
         rows = planning.query()
-        plan = planning.plan(rows, config.qos, members, self._ledger, self._runner, time.time())
+        self._submitted = planning.first_submissions(rows, self._submitted)
+        plan = planning.plan(
+            rows, config.qos, members, self._ledger, self._runner, time.time(), self._submitted
+        )
         self._ledger.record(plan.current, plan.orders)
         return plan.orders
 

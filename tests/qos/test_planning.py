@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -74,3 +75,19 @@ def test_a_ledger_from_a_newer_version_is_refused(ledger, tmp_path):
     (tmp_path / "ledger.json").write_text(json.dumps({"version": 2}))
     with pytest.raises(Error, match="format 2"):
         ledger()
+
+
+def test_a_requeued_job_keeps_its_deadline(ledger):
+    known = planning.first_submissions([row(1), row(2)], {})
+    known = planning.first_submissions([replace(row(1, state="r"), since=40), row(2)], known)
+    rows = [replace(row(1, state="Rq"), since=50), row(2)]
+    qos = load(CHECKOUT / "config/qos.yaml").qos
+    made = planning.plan(
+        rows, qos, MEMBERS, ledger(), Runner(), 100, planning.first_submissions(rows, known)
+    )
+    assert [each.job.number for each in made.places()] == [1, 2] and made.orders
+
+
+def test_tickets_that_qresub_copied_are_ours(ledger):
+    ledger().record({1: 0, 2: 70}, {1: 70})
+    assert [ledger().is_foreign(*job) for job in ((3, 70), (3, 71), (2, 70))] == [False, True, True]

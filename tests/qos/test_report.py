@@ -88,3 +88,10 @@ def test_since_leaves_older_jobs_out(report):
     lines = [line(1, now - 9000, now - 8000), line(2, now - 30, now - 10)]
     assert gold(report(lines, "--json", "--since", "1h")) == (1, 20, 20)
     assert "--since: expected a duration such as" in report(lines, "--since", "monday")
+
+
+def test_a_colon_in_a_request_spoils_no_line(report):
+    lines = [
+        line(n, 1000, 1010).replace("h_rt=3600", tag) for n, tag in enumerate(("t=a:b", "t=1:2:3"))
+    ]
+    assert gold(report(lines, "--json")) == (2, 10, 10)

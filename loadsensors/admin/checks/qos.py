@@ -32,7 +32,7 @@ def _scheduler(patient: Patient) -> Iterator[Finding]:
     if patient.cluster.configurations[GLOBAL].get("reprioritize", "").lower() in ("1", "true"):
         yield Finding(
             "qos: reprioritize is on, so the tickets of running jobs set their nice values",
-            "turn it off with qconf -mconf",
+            "set reprioritize_interval to 0:0:0 with qconf -msconf, and reprioritize with -mconf",
         )
 
 
