@@ -73,7 +73,7 @@ def reply_times(folder):
 def main():
     once, tenfold = parse_and_match(1), parse_and_match(10)
     show("2,000 features, 20,000 checkouts, 5,000 jobs", f"{once:.2f} s", "< 1 s", once < 1)
-    show("ten times that", f"{tenfold / once:.1f} times", "about 10", tenfold / once < 15)
+    show("ten times that", f"{tenfold / once:.1f} times", "about 10", tenfold / once < 13)
     with tempfile.TemporaryDirectory() as folder:
         idle, busy = reply_times(Path(folder))
     show(

@@ -6,14 +6,14 @@ from loadsensors.gridengine.requests import JobDetails
 from loadsensors.gridengine.spool import ActiveJob
 from loadsensors.gridengine.wire import granted_variable
 from loadsensors.probes.gpu import Gpu
-from loadsensors.sampler.worker import Membership
+from loadsensors.sampler.worker import Placement
 
 
 def gpu_probes(config: Config) -> list[Gpu]:
     """The ones that assign GPUs on this host."""
     probes = []
     for probe in config.gpu_assigners():
-        excuse = Membership(probe).excuse()
+        excuse = Placement(probe).excuse()
         if excuse and excuse.error:
             raise Error(excuse.error)
         if not excuse and isinstance(probe, Gpu):

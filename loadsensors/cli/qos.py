@@ -16,7 +16,7 @@ from loadsensors.config.model import Config
 from loadsensors.errors import ConfigError, GridEngineError
 from loadsensors.gridengine import install
 from loadsensors.gridengine.cluster import Cluster
-from loadsensors.gridengine.overrides import Ledger
+from loadsensors.gridengine.overrides import Issued
 from loadsensors.qos import planning, server
 from loadsensors.qos.report import summarise
 from loadsensors.qos.runner import Runner
@@ -38,7 +38,7 @@ def plan(config_path: Path | None, as_json: bool) -> None:
     members = membership.resolve(config, Cluster())
     _warn_unless_set_up(config)
     rows, now = planning.query(), time.time()
-    planned = planning.plan(rows, config.qos, members, Ledger(), Runner(), now)
+    planned = planning.plan(rows, config.qos, members, Issued(), Runner(), now)
     places = planned.places()
     if as_json:
         print_json(places)

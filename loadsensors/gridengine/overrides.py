@@ -27,12 +27,12 @@ class _File(Struct):
     newest: int = 0
 
 
-def ledger_path() -> Path:
+def record_path() -> Path:
     return install.required_common_dir() / "loadsensors.qos.json"
 
 
 def lock_path() -> Path:
-    return ledger_path().with_suffix(".lock")
+    return record_path().with_suffix(".lock")
 
 
 def sole_writer() -> AbstractContextManager[None]:
@@ -51,11 +51,11 @@ def has_writer() -> bool:
         return True
 
 
-class Ledger:
+class Issued:
     """Grid Engine does not say who set an override, so ours are on disk before they are sent."""
 
     def __init__(self, path: Path | None = None) -> None:
-        self._path = path or ledger_path()
+        self._path = path or record_path()
         self._remember(files.read_record(self._path, _File, VERSION) or _File(VERSION, {}))
 
     @property
@@ -64,7 +64,7 @@ class Ledger:
         return self._saved.problem
 
     def is_foreign(self, job: int, tickets: int) -> bool:
-        if job > self._saved.newest and tickets in self._issued:
+        if job > self._saved.newest and tickets in self._values:
             return False  # qresub copies a job's tickets.
         return tickets != 0 and tickets not in self._saved.tickets.get(job, ())
 
@@ -103,7 +103,7 @@ class Ledger:
 
     def _remember(self, record: _File) -> None:
         self._saved: _File = record
-        self._issued = {value for values in record.tickets.values() for value in values}
+        self._values = {value for values in record.tickets.values() for value in values}
 
 
 def batches(orders: Mapping[int, int]) -> Iterator[tuple[int, Sequence[int]]]:

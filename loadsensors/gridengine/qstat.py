@@ -22,7 +22,6 @@ class Row:
     since: float
     host: str | None
     slots: int
-    is_master: bool
     override_tickets: int
     #: Only with -r.
     requests: dict[str, str]
@@ -79,7 +78,6 @@ def _row(job: Element, queue: str) -> Row:
         since=datetime.fromisoformat(since[:19]).timestamp() if since else 0.0,
         host=(fields.get("queue_name") or queue).partition("@")[2] or None,
         slots=int(fields.get("slots") or 1),
-        is_master=fields.get("master") != "SLAVE",
         override_tickets=int(float(fields.get("JB_override_tickets") or 0)),
         requests={each.get("name", ""): each.text or "" for each in job.iter("hard_request")},
         name=fields.get("JB_name", ""),

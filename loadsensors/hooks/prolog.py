@@ -32,7 +32,7 @@ def main(config_path: str, folder: str, work: str) -> int:
         status, outcome = WAIT, f"waits: {error}"
     except Exception as error:
         status, outcome = WAIT, f"waits: {describe(error)}"
-        trace = {} if isinstance(error, Error) else {"exc_info": True}
+        trace = {} if isinstance(error, Error | OSError) else {"exc_info": True}
         logs.error("prolog failed", job=job.key, reason=describe(error), **trace)
     else:
         return START

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from loadsensors.config.membership import Membership
 from loadsensors.config.qos import Qos
 from loadsensors.gridengine import qstat
-from loadsensors.gridengine.overrides import Ledger
+from loadsensors.gridengine.overrides import Issued
 from loadsensors.gridengine.qstat import Row
 from loadsensors.qos import tickets
 from loadsensors.qos.policy import Job, Running
@@ -71,7 +71,7 @@ def plan(
     rows: Sequence[Row],
     qos: Qos,
     members: Membership,
-    ledger: Ledger,
+    issued: Issued,
     runner: Runner,
     now: float,
     submitted: Mapping[int, float] | None = None,
@@ -84,7 +84,7 @@ def plan(
             pending[row.number] = _job(row, submitted[row.number], qos, members), row
     ours, foreign = [], []
     for job, row in pending.values():
-        if ledger.is_foreign(row.number, row.override_tickets):
+        if issued.is_foreign(row.number, row.override_tickets):
             foreign.append(row.override_tickets)  # Also a held job's: a release raises no event.
         elif _is_in_line(row):
             ours.append(job)

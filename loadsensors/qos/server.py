@@ -48,7 +48,7 @@ def serve(config_path: Path | None) -> None:
 class Server:
     def __init__(self, config: Config, config_path: Path | None, runner: Runner) -> None:
         self._config, self._runner = config, runner
-        self._ledger = overrides.Ledger()
+        self._issued = overrides.Issued()
         self._submitted: dict[int, float] = {}
         self._systemd = Notifier()
         self._loop = loop = Loop()
@@ -74,7 +74,7 @@ class Server:
         self._loop.run()
         self._systemd.stopping()
         try:
-            logs.info("qos stopped", taken_back=self._ledger.take_back())
+            logs.info("qos stopped", taken_back=self._issued.take_back())
         except GridEngineError as error:
             raise Error(f"our overrides stay until the next clean stop: {error}") from None
 
@@ -118,9 +118,9 @@ class Server:
         rows = planning.query()
         self._submitted = planning.first_submissions(rows, self._submitted)
         plan = planning.plan(
-            rows, config.qos, members, self._ledger, self._runner, time.time(), self._submitted
+            rows, config.qos, members, self._issued, self._runner, time.time(), self._submitted
         )
-        self._ledger.record(plan.current, plan.orders)
+        self._issued.record(plan.current, plan.orders)
         return plan.orders
 
     def _resolve(self) -> tuple[Config, membership.Membership]:
@@ -155,7 +155,7 @@ class Server:
             logs.info("qos works again")
         self._problem = problem
         with suppress(OSError):  # The problem may be that this very file cannot be written.
-            self._ledger.note(problem)
+            self._issued.note(problem)
 
     def _feed_watchdog(self) -> None:
         self._systemd.alive()

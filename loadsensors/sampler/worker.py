@@ -24,12 +24,12 @@ GROUP_RETRY = 10.0
 
 def work(probe: Probe, taken: Collection[str], explain: bool, connection: socket.socket) -> None:
     channel = Channel(connection, Sample)
-    meter, membership = Meter(probe, taken), Membership(probe)
+    meter, placement = Meter(probe, taken), Placement(probe)
     worked_at, first_size = monotonic(), 0
     sent, quiet = Sample(finished_at=-inf), quiet_time(probe)
     while True:
         started = monotonic()
-        sample = membership.excuse() or meter.sample(explain)
+        sample = placement.excuse() or meter.sample(explain)
         if sample.values is not None or sample.elsewhere:
             worked_at = sample.finished_at
         if sample.error or sample.differs(sent) or sample.finished_at - sent.finished_at >= quiet:
@@ -61,7 +61,7 @@ def is_silent_until_placed(probe: Probe) -> bool:
     return probe.scope == "global" and runs_here(probe) is None
 
 
-class Membership:
+class Placement:
     """Whether the probe's host groups include this host. Asking qmaster may block."""
 
     def __init__(self, probe: Probe) -> None:

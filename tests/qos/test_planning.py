@@ -6,7 +6,7 @@ import pytest
 from loadsensors.config.load import load
 from loadsensors.config.membership import Membership
 from loadsensors.errors import Error
-from loadsensors.gridengine.overrides import Ledger
+from loadsensors.gridengine.overrides import Issued
 from loadsensors.gridengine.qstat import Row
 from loadsensors.qos import planning
 from loadsensors.qos.runner import Runner
@@ -17,22 +17,22 @@ MEMBERS = Membership({"alice": "gold"}, {"tapeout": "gold", "bulk": "standard"},
 
 def row(number, owner="bob", state="qw", tickets=0, project=None):
     host = "node1" if "r" in state else None
-    return Row(number, "1", state, owner, project, number, host, 1, True, tickets, {})
+    return Row(number, "1", state, owner, project, number, host, 1, tickets, {})
 
 
 @pytest.fixture
-def ledger(tmp_path):
-    return lambda: Ledger(tmp_path / "ledger.json")
+def issued(tmp_path):
+    return lambda: Issued(tmp_path / "issued.json")
 
 
-def plan(ledger, *rows):
+def plan(issued, *rows):
     qos = load(CHECKOUT / "config/qos.yaml").qos
-    return planning.plan(rows, qos, MEMBERS, ledger(), Runner(), 100)
+    return planning.plan(rows, qos, MEMBERS, issued(), Runner(), 100)
 
 
-def test_only_jobs_in_line_and_without_anothers_override_get_orders(ledger):
+def test_only_jobs_in_line_and_without_anothers_override_get_orders(issued):
     made = plan(
-        ledger,
+        issued,
         row(1),
         row(2, "alice", "hqw"),
         row(3, "alice", "Eqw"),
@@ -55,39 +55,39 @@ def test_only_jobs_in_line_and_without_anothers_override_get_orders(ledger):
     }
 
 
-def test_a_new_server_knows_an_order_whether_or_not_it_was_sent(ledger):
-    ledger().record({1: 0}, {1: 70})
-    ledger().record({1: 70}, {1: 90})
-    assert [ledger().is_foreign(1, has) for has in (0, 70, 80, 90)] == [False, False, True, False]
-    ledger().record({1: 70}, {})
-    assert not ledger().is_foreign(1, 90)
-    ledger().record({1: 90}, {})
-    assert ledger().is_foreign(1, 70)
+def test_a_new_server_knows_an_order_whether_or_not_it_was_sent(issued):
+    issued().record({1: 0}, {1: 70})
+    issued().record({1: 70}, {1: 90})
+    assert [issued().is_foreign(1, has) for has in (0, 70, 80, 90)] == [False, False, True, False]
+    issued().record({1: 70}, {})
+    assert not issued().is_foreign(1, 90)
+    issued().record({1: 90}, {})
+    assert issued().is_foreign(1, 70)
 
 
-def test_the_ledger_forgets_jobs_that_ended_or_that_an_administrator_took(ledger):
-    ledger().record({1: 0, 2: 0, 3: 0}, {1: 70, 2: 70, 3: 70})
-    ledger().record({2: 5, 3: 70}, {})
-    assert [ledger().is_foreign(job, 70) for job in (1, 2, 3)] == [True, True, False]
+def test_the_ledger_forgets_jobs_that_ended_or_that_an_administrator_took(issued):
+    issued().record({1: 0, 2: 0, 3: 0}, {1: 70, 2: 70, 3: 70})
+    issued().record({2: 5, 3: 70}, {})
+    assert [issued().is_foreign(job, 70) for job in (1, 2, 3)] == [True, True, False]
 
 
-def test_a_ledger_from_a_newer_version_is_refused(ledger, tmp_path):
-    (tmp_path / "ledger.json").write_text(json.dumps({"version": 2}))
+def test_a_ledger_from_a_newer_version_is_refused(issued, tmp_path):
+    (tmp_path / "issued.json").write_text(json.dumps({"version": 2}))
     with pytest.raises(Error, match="format 2"):
-        ledger()
+        issued()
 
 
-def test_a_requeued_job_keeps_its_deadline(ledger):
+def test_a_requeued_job_keeps_its_deadline(issued):
     known = planning.first_submissions([row(1), row(2)], {})
     known = planning.first_submissions([replace(row(1, state="r"), since=40), row(2)], known)
     rows = [replace(row(1, state="Rq"), since=50), row(2)]
     qos = load(CHECKOUT / "config/qos.yaml").qos
     made = planning.plan(
-        rows, qos, MEMBERS, ledger(), Runner(), 100, planning.first_submissions(rows, known)
+        rows, qos, MEMBERS, issued(), Runner(), 100, planning.first_submissions(rows, known)
     )
     assert [each.job.number for each in made.places()] == [1, 2] and made.orders
 
 
-def test_tickets_that_qresub_copied_are_ours(ledger):
-    ledger().record({1: 0, 2: 70}, {1: 70})
-    assert [ledger().is_foreign(*job) for job in ((3, 70), (3, 71), (2, 70))] == [False, True, True]
+def test_tickets_that_qresub_copied_are_ours(issued):
+    issued().record({1: 0, 2: 70}, {1: 70})
+    assert [issued().is_foreign(*job) for job in ((3, 70), (3, 71), (2, 70))] == [False, True, True]

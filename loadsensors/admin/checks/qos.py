@@ -58,5 +58,5 @@ def _server() -> Iterator[Finding]:
         stopped = False
     if stopped:
         yield Finding("qos: the server is not running", "systemctl start loadsensors-qos")
-    elif problem := overrides.Ledger().problem:
+    elif problem := overrides.Issued().problem:
         yield Finding(f"qos is failing: {problem}", "see: journalctl -u loadsensors-qos")

@@ -50,6 +50,6 @@ class Scheduler(Step):
         unused = not (config and config.qos.is_used)
         if unused and overrides.lock_path().exists() and not overrides.has_writer():
             with overrides.sole_writer():
-                overrides.Ledger().take_back()
+                overrides.Issued().take_back()
                 overrides.lock_path().unlink()
         super().undo(config, changes, progress)
