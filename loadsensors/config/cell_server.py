@@ -7,7 +7,7 @@ from typing import Annotated
 from loadsensors.cells.pools import Pool
 from loadsensors.config import source
 from loadsensors.config.convert import build, convert
-from loadsensors.options import Doc, Parse
+from loadsensors.options import Doc, OptionError, Parse
 from loadsensors.sockets import parse_address
 
 
@@ -45,6 +45,11 @@ class CellServer:
         tuple[str, ...], Doc("Users who, like root, may drain and release any lease.")
     ] = ()
     munge_socket: Annotated[Path | None, Doc("Where munged listens. Default: MUNGE's own.")] = None
+
+    def check(self) -> None:
+        last = self.listen[-1] if self.listen else ""
+        if not self.url and last.startswith(("0.0.0.0:", "[::]:")):
+            raise OptionError("listen", f"clients cannot connect to {last}, so set `url` too")
 
     def fill_in(self, run_dir: Path) -> None:
         own_socket = self.url if self.url.startswith("unix:") else f"unix:{run_dir}/cells.sock"

@@ -122,6 +122,13 @@ def test_a_file_past_the_limits_is_refused(tmp_path, content, message):
         load(tmp_path / "config.yaml")
 
 
+def test_a_cell_server_on_every_address_needs_a_url_for_its_clients(config):
+    with pytest.raises(ConfigError, match=r"cell_server\.listen: .* set `url` too"):
+        load(config("cell_server: {listen: '0.0.0.0:7480'}"))
+    named = load(config("cell_server: {listen: '0.0.0.0:7480', url: 'http://master:7480'}"))
+    assert named.cell_server.url == "http://master:7480"
+
+
 def test_the_config_is_looked_for_in_order(tmp_path, monkeypatch):
     monkeypatch.delenv("LOADSENSORS_CONFIG", raising=False)
     monkeypatch.setenv("SGE_ROOT", str(tmp_path))
