@@ -1,5 +1,7 @@
 """Giving a starting job what it asked for. The prolog and the service both do it."""
 
+from collections.abc import Iterable
+
 from loadsensors.config.model import Config
 from loadsensors.errors import Error, Refused
 from loadsensors.gridengine.requests import JobDetails
@@ -32,4 +34,8 @@ def claim_gpus(probes: list[Gpu], job: ActiveJob, details: JobDetails) -> dict[s
         demands[name] = profile, count
     if any(count for _, count in demands.values()):
         return probes[0].gpus.claim(job, demands)
-    return dict.fromkeys(["CUDA_VISIBLE_DEVICES", *map(granted_variable, demands)], "")
+    return no_gpus(demands)
+
+
+def no_gpus(complexes: Iterable[str]) -> dict[str, str]:
+    return dict.fromkeys(["CUDA_VISIBLE_DEVICES", *map(granted_variable, complexes)], "")

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from loadsensors import logs
-from loadsensors.errors import Busy, Error, Refused, describe
+from loadsensors.errors import Busy, ConfigError, Error, Refused, describe
 from loadsensors.gridengine import requests, spool
 from loadsensors.gridengine.hosts import this_host
 from loadsensors.gridengine.spool import ActiveJob
@@ -17,7 +17,7 @@ from loadsensors.text import printable
 START, WAIT, REFUSE = 75, 76, 77
 
 
-def main(config_path: str, folder: str, work: str) -> int:
+def main(config_path: str, folder: str, work: str, run_dir: str) -> int:
     """`work` is what the launcher saw a reason for: gpus, licences, cells."""
     job = ActiveJob(Path(folder))
     logs.configure("info", "syslog")
@@ -25,7 +25,7 @@ def main(config_path: str, folder: str, work: str) -> int:
     discard_output()
     try:
         _adopt_execds_environment(job)
-        _prepare(job, config_path, work.split())
+        _prepare(job, config_path, work.split(), Path(run_dir))
     except Refused as error:
         status, outcome = REFUSE, f"is refused: {error}"
     except Busy as error:
@@ -48,13 +48,18 @@ def _adopt_execds_environment(job: ActiveJob) -> None:
     sys.path += [path for path in trusted.get("PYTHONPATH", "").split(":") if path.startswith("/")]
 
 
-def _prepare(job: ActiveJob, config_path: str, work: list[str]) -> None:
+def _prepare(job: ActiveJob, config_path: str, work: list[str], run_dir: Path) -> None:
     with ThreadPoolExecutor(1) as background:
         # qmaster answers while the config loads, which is most of a prolog's time.
         asked = background.submit(requests.of_job, job.number) if work != ["cells"] else None
         from loadsensors.config.load import built_in, load
 
-        config = built_in() if config_path == "-" else load(Path(config_path))
+        try:
+            config = built_in() if config_path == "-" else load(Path(config_path))
+        except ConfigError:
+            if asked and work == ["gpus"] and _start_without_gpus(job, asked.result(), run_dir):
+                return
+            raise
     logs.configure(config.log.level, config.log.file or "syslog")
     if asked and "licences" in work and config.licence_checkers():
         from loadsensors.hooks import licences
@@ -62,11 +67,12 @@ def _prepare(job: ActiveJob, config_path: str, work: list[str]) -> None:
         licences.recheck(config, job, asked.result())
     if asked and "gpus" in work:
         from loadsensors import claims
+        from loadsensors.gpus import presence
 
         if probes := claims.gpu_probes(config):
             job.export(claims.claim_gpus(probes, job, asked.result()))
         else:
-            (config.site.host_dir / "gpus/present").unlink(missing_ok=True)
+            presence.unmark(config.site.host_dir)
     # Cells last: GPUs come back by themselves if the job has to wait after all.
     if "cells" in work and config.job_pools():
         from loadsensors.hooks import cells
@@ -74,3 +80,16 @@ def _prepare(job: ActiveJob, config_path: str, work: list[str]) -> None:
         job.export(cells.claim(config.cell_server, job))
     if work != ["gpus"]:  # Or `qsub -V` would pass the JSV's marks on to other jobs.
         job.export({"LOADSENSORS_CELLS": "", "LOADSENSORS_LICENCES": ""})
+
+
+def _start_without_gpus(job: ActiveJob, details: requests.JobDetails, run_dir: Path) -> bool:
+    """So that a typo in the config holds back only the jobs that ask for something of ours."""
+    from loadsensors import claims
+    from loadsensors.gpus import presence
+    from loadsensors.probes.base import Site
+
+    names = presence.marked(Site(this_host(), run_dir).host_dir)
+    if not names or names & details.requests.keys():
+        return False
+    job.export(claims.no_gpus(names))
+    return True

@@ -1,10 +1,9 @@
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Annotated
 
-from loadsensors import files
+from loadsensors.gpus import presence
 from loadsensors.gpus.devices import Rules, State, Verdict
 from loadsensors.gpus.host import Detached, HostGpus
 from loadsensors.gridengine.wire import requestable, spell_reason
@@ -89,9 +88,8 @@ class Gpu(Probe, kind="gpu", interval="250ms"):
                 *self._facts(verdicts),
                 *self._health(verdicts),
             ]
-        if verdicts and self.assign and not (marker := self.gpus.folder / "present").exists():
-            with suppress(PermissionError):  # It tells the hooks that they have work here.
-                files.write_whole(files.make_folder(marker.parent) / marker.name, b"")
+        if verdicts and self.assign:
+            presence.mark(self.site.host_dir, self.consumables)
         return self._readings
 
     def explain(self) -> Iterator[str]:

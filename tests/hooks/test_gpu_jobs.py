@@ -166,14 +166,15 @@ def test_a_prolog_that_cannot_work_holds_jobs_only_on_hosts_with_gpus(start_clus
     write(broken / "loadsensors-prolog", (site.programs / "loadsensors-prolog").read_text(), 0o755)
     script(broken / "loadsensors", "exit 0")
 
-    def held(cause):
-        job = site.submit("echo ran", "-l", "h=node1")
+    def held(cause, request="h=node1"):
+        job = site.submit("echo ran", "-l", request)
         wait_for(lambda: cause in site.output(job))
         assert site.runs("-l", "h=node2") == "ran on node2" and "ran" not in site.output(job)
         site.delete_all_jobs()
 
     site.configure("probes: [")
-    held("loadsensors.yaml:")
+    held("loadsensors.yaml:", "gpu=1")
+    assert site.runs("-l", "h=node1", "-v", "CUDA_VISIBLE_DEVICES=0", script=SHOW) == "[] []"
     write(site.common / "loadsensors.yaml", good)
     site.make_plain_exec_host("node1")
     held("neither submit nor admin")

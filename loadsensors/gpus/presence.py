@@ -1,0 +1,29 @@
+"""Which GPU complexes are assigned on this host, for hooks that have no config to ask.
+
+The launchers look for the folder, which has an empty file for each complex.
+"""
+
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from loadsensors import files
+
+FOLDER = "gpus/present"
+
+
+def mark(host_dir: Path, names: Iterable[str]) -> None:
+    for name in names:
+        if not (marker := host_dir / FOLDER / name).exists():
+            with suppress(PermissionError):
+                files.make_folder(marker.parent)
+                marker.touch()
+
+
+def marked(host_dir: Path) -> set[str]:
+    return {marker.name for marker in (host_dir / FOLDER).glob("*")}
+
+
+def unmark(host_dir: Path) -> None:
+    shutil.rmtree(host_dir / FOLDER, ignore_errors=True)
