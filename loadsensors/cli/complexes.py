@@ -11,7 +11,7 @@ from loadsensors.gridengine.complexes import format_table, row
 @config_option
 @json_option
 def complexes(config_path: Path | None, as_json: bool) -> None:
-    """Print the complexes that a config needs, as lines to add for `qconf -Mc`."""
+    """Print the complexes that a config needs, as lines to paste into `qconf -mc`."""
     rows = [row(complex) for complex in load(config_path).complexes()]
     if as_json:
         print_json(rows)

@@ -8,7 +8,7 @@ from loadsensors.probes.single import SingleValue
 class Static(SingleValue, kind="static", interval="60s"):
     """A value that stands in the config."""
 
-    value: Annotated[str, Doc("The value.")]
+    value: Annotated[str, Doc("What to report.")]
 
     def check(self) -> None:
         super().check()
