@@ -28,7 +28,7 @@ class Try(NamedTuple):
 def parse(line: str) -> Try:
     """Raises ValueError for a line that is cut off, also where the next was appended to it."""
     fields = line.split(":")
-    if len(fields) < FIELDS or not line.endswith("\n"):
+    if len(fields) < FIELDS:
         raise ValueError("the line is cut off")
     # Where two lines have run together, the second one's names stand in these columns.
     for number in (*fields[7:31], *fields[34:39]):

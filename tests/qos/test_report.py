@@ -49,9 +49,13 @@ def test_a_line_that_is_cut_off_anywhere_adds_no_wrong_wait(report):
     lines = []
     for length in range(1, len(line(1000, 1000, 1010))):
         lines.append(line(1000 + length, 1000, 1010)[:length] + line(2000 + length, 5000, 5010))
-    found = report([*lines, "\0\xff\n", line(1, 1000, 9000)[:-1]], "--json")
+    found = report([*lines, "\0\xff\n", line(1, 1000, 9000)[:-2]], "--json")
     assert gold(found)[1:] == (10, 10) and found["classes"][1]["jobs"] == 0
     assert gold(found)[0] + found["unreadable_lines"] == len(lines) + 2
+
+
+def test_a_last_line_counts_without_its_newline(report):
+    assert gold(report([line(1, 1000, 1010).rstrip()], "--json")) == (1, 10, 10)
 
 
 @pytest.mark.parametrize(
