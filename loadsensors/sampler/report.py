@@ -20,6 +20,8 @@ HEALTH_COMPLEXES = (
 
 PUSH, PUSH_OK = "loadsensors_push", "ok"
 PUSH_COMPLEX = Complex(PUSH, STRING, requestable="NO")
+#: The total of a pushed value that has none. Left out, its last value could stay in qmaster.
+NO_LIMIT = 10**15
 
 #: The rest of a report is kept for the health values.
 MOST_PROBE_BYTES = wire.MOST_REPORT_BYTES - 4 * KIB
@@ -81,10 +83,10 @@ def _as_pushed(state: ProbeState, push: Push) -> list[LoadValue]:
     if state.name in push.standby:
         return []
     totals = {(o.host, o.name): o.total for o in state.offers if o.name in push.in_force}
-    texts = (
-        (value, totals.get((value.host, value.name), value.text)) for value in with_zeros(state)
-    )
-    return [value._replace(text=text) for value, text in texts if text is not None]
+    return [
+        value._replace(text=totals.get((value.host, value.name), value.text))
+        for value in with_zeros(state)
+    ]
 
 
 def with_zeros(state: ProbeState) -> list[LoadValue]:

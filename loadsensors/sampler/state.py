@@ -13,8 +13,8 @@ class Offer(Struct, array_like=True):
     host: str
     name: str
     capacity: str
-    #: Its load value while the capacity is in force. None leaves the name out.
-    total: str | None
+    #: Its load value while the capacity is in force.
+    total: str
 
 
 class Sample(Struct, kw_only=True, omit_defaults=True):

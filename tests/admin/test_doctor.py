@@ -1,6 +1,6 @@
 import json
 
-from tests.support.programs import write
+from tests.support.programs import script, write
 from tests.support.waiting import wait_for
 
 
@@ -52,6 +52,16 @@ def test_a_cell_that_has_gone_wrong(start_cluster):
     assert "master: nothing has pushed pool" in found
     assert "each reports the global probe shared" in found
     assert "absent1: its execd does not report" in found
+
+
+def test_a_reason_that_qmaster_kept_is_no_problem(start_cluster):
+    site = start_cluster(nodes=1)
+    answer = "printf 'begin\\nnode1:loadsensors_reason:old\\nend\\n'"
+    stale = script(site.dir / "stale", f'while read -r l && [ "$l" != quit ]; do {answer}; done')
+    site.set_global(load_sensor=stale)
+    site.setup("probes: {seats: {kind: static, value: 1}}")
+    site.wait_for_values(loadsensors_failing="0", loadsensors_reason="old")
+    assert findings(site) == ""
 
 
 def test_an_install_that_the_admin_user_cannot_run(start_cluster):

@@ -31,6 +31,18 @@ def test_outside_use_of_two_of_four_lets_exactly_two_jobs_run(site):
     site.wait_for_values(units="3", loadsensors_push="no service")
 
 
+def test_a_pushed_value_without_a_total_is_limited_by_its_capacity_alone(start_cluster):
+    site = start_cluster(nodes=1)
+    value = write(site.dir / "value", 1)
+    site.setup(f"probes: {{units: {{kind: file, path: {value}, consumable: true, push: true}}}}")
+    site.serve()
+    site.wait_for_values(units=str(10**15))
+    job = site.submit("sleep 600", "-l", "units=5")
+    site.wait_until_scheduler_refuses(job)
+    write(value, 5)
+    wait_for(lambda: site.running() == [job])
+
+
 def test_a_failing_probe_pushes_zero_and_drift_is_undone(site):
     site.serve()
     site.wait_for_capacity(units="2")

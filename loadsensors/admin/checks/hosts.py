@@ -37,7 +37,9 @@ def reports(patient: Patient) -> Iterator[Finding]:
                 "the lines must start with a name that qmaster knows for the host"
             )
             yield Finding("no values from loadsensors", cure, (host,))
-        elif reason := patient.reported(host, report.REASON):
+        elif any(patient.reported(host, name) != "0" for name in (report.FAILING, report.ALARM)):
+            # The counts decide, since qmaster may keep a reason that arrived during an outage.
+            reason = patient.reported(host, report.REASON)
             yield Finding(f"failing: {reason}", "run `loadsensors probe NAME` there", (host,))
 
 

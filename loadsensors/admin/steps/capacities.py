@@ -11,6 +11,7 @@ from loadsensors.gridengine import wire
 from loadsensors.gridengine.cluster import Cluster
 from loadsensors.gridengine.wire import GLOBAL
 from loadsensors.readings import Complex
+from loadsensors.sampler.report import NO_LIMIT
 
 
 @dataclass(frozen=True)
@@ -109,4 +110,6 @@ class Capacities(Step):
 
 def _tells(values: dict[str, str], name: str) -> bool:
     """A consumable at 0 may only be waiting for its first sample."""
-    return name in values and (name.endswith("_total") or values[name].strip("0.") != "")
+    if name not in values or values[name].partition(".")[0] == str(NO_LIMIT):
+        return False
+    return name.endswith("_total") or values[name].strip("0.") != ""
