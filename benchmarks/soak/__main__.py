@@ -23,14 +23,14 @@ REQUESTS = 1_000_000
 
 def ask_a_million_times(folder):
     probes = (
-        "{clock: {kind: command, run: date +%s%N, type: STRING}, tmp: {kind: disk, path: /tmp}}"
+        "{clock: {kind: command, run: date +%s%N, type: STRING}, room: {kind: disk, path: /tmp}}"
     )
     agent = Agent(write(folder / "config.yaml", f"probes: {probes}"), folder)
-    agent.wait_for(loadsensors_failing="0")
+    agent.wait_for(loadsensors_failing="0", loadsensors_alarm="0")
     sensor = psutil.Process(agent.python().pid)
     before = sensor.memory_info().rss, sensor.num_fds()
     for _ in range(REQUESTS):
-        assert agent.ask().keys() >= {"clock", "tmp"}
+        assert agent.ask().keys() >= {"clock", "room"}
     gained = sensor.memory_info().rss - before[0], sensor.num_fds() - before[1]
     agent.close()
     flat = gained[0] < MIB and not gained[1]
