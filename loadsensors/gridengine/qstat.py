@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from xml.etree.ElementTree import Element
 
+from loadsensors import collector
 from loadsensors.gridengine import client, xml
 from loadsensors.gridengine.objects import unexpected
 
@@ -51,6 +52,7 @@ def jobs(*options: str, states: str = "prs", timeout: float = 60) -> list[Row]:
     return parse(client.call("qstat", "-u", "*", "-s", states, *options, "-xml", timeout=timeout))
 
 
+@collector.paused()
 def parse(text: str) -> list[Row]:
     root = xml.parse(text, "job_info")
     if root.find("queue_info") is None:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
+from loadsensors import collector
 from loadsensors.licences.status import Checkout, Status, Supply, cut_short
 from loadsensors.text import excerpt
 
@@ -28,6 +29,7 @@ class _Server:
     features: list[tuple[str, Supply]] = field(default_factory=list)
 
 
+@collector.paused()
 def parse(printed: str) -> Status:
     # Not splitlines(), which also splits at characters that a user's name may hold.
     lines = [stripped for line in printed.split("\n") if (stripped := line.strip())]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from loadsensors import collector
 from loadsensors.gridengine.hosts import is_among, short_name
 from loadsensors.gridengine.qstat import Row
 from loadsensors.licences.status import Checkout, Supply
@@ -51,6 +52,7 @@ class Tally:
 
 
 class Jobs:
+    @collector.paused()
     def __init__(self, rows: Iterable[Row], counted_at: float) -> None:
         """`rows` are of `qstat -f -r`, asked after the licence server, which was at `counted_at`.
 

@@ -2,6 +2,7 @@
 
 import re
 
+from loadsensors import collector
 from loadsensors.licences.status import Checkout, Status, Supply, cut_short
 from loadsensors.text import excerpt
 
@@ -12,6 +13,7 @@ _USAGE = re.compile(r"(\S+) v[\w.]+: (.+)@(\S+) (\d{1,15})/\d+ at ")
 _ISV = re.compile(r"\S+\s+\d+\s+(Yes|No)\s+\d+")
 
 
+@collector.paused()
 def parse(printed: str) -> Status:
     *whole, last = printed.split("\n")
     # Its numbers come last, and "inuse: 9" may be the start of 93.

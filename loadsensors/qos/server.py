@@ -1,6 +1,5 @@
 """`loadsensors qos serve`."""
 
-import gc
 import math
 import signal
 import time
@@ -8,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from loadsensors import __version__, logs
+from loadsensors import __version__, collector, logs
 from loadsensors.config import membership
 from loadsensors.config.load import load
 from loadsensors.config.model import Config
@@ -87,6 +86,7 @@ class Server:
     def _wake(self) -> None:
         self._next_cycle.start_at(self._rested_at)
 
+    @collector.paused()
     def _cycle(self) -> None:
         if not self._config.qos.is_used:
             logs.warning("the config no longer has classes under qos")
@@ -94,8 +94,6 @@ class Server:
             return
         began = time.monotonic()
         rest, wait = LEAST_REST, self._config.qos.interval
-        # Collecting among the parsed jobs, which are freed anyway, would only cost time.
-        gc.disable()
         try:
             orders = self._plan()
             took = time.monotonic() - began
@@ -108,8 +106,6 @@ class Server:
         except (Error, OSError) as error:
             rest = wait = min(wait, RETRY)
             self._report(describe(error))
-        finally:
-            gc.enable()
         self._rested_at = time.monotonic() + rest
         self._next_cycle.start(max(wait, rest))
 
