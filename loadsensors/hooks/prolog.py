@@ -89,7 +89,8 @@ def _start_without_gpus(job: ActiveJob, details: requests.JobDetails, run_dir: P
     from loadsensors.probes.base import Site
 
     names = presence.marked(Site(this_host(), run_dir).host_dir)
-    if not names or names & details.requests.keys():
+    asked_for = {name for name, request in details.requests.items() if request.amount}
+    if not names or names & asked_for:
         return False
     job.export(claims.no_gpus(names))
     return True

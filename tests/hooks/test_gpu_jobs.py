@@ -174,7 +174,7 @@ def test_a_prolog_that_cannot_work_holds_jobs_only_on_hosts_with_gpus(start_clus
 
     site.configure("probes: [")
     held("loadsensors.yaml:", "gpu=1")
-    assert site.runs("-l", "h=node1", "-v", "CUDA_VISIBLE_DEVICES=0", script=SHOW) == "[] []"
+    assert site.runs("-l", "gpu=0,h=node1", "-v", "CUDA_VISIBLE_DEVICES=0", script=SHOW) == "[] []"
     write(site.common / "loadsensors.yaml", good)
     site.make_plain_exec_host("node1")
     held("neither submit nor admin")
