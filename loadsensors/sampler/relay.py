@@ -67,8 +67,9 @@ class Feed:
             self._run_own()
 
     def _run_own(self) -> None:
-        self._board.set_push(NO_SERVICE)
+        # The probes first: a change to an empty board would pass for all having answered.
         self._sampler.run(self._probes)
+        self._board.set_push(NO_SERVICE)
 
     def _connect(self) -> None:
         assert self._site

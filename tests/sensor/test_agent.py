@@ -18,6 +18,12 @@ def test_each_request_line_gets_one_report(config, tmp_path):
             assert printed.count("begin\nnode1:units:") == printed.count("\nend\n") == 3
 
 
+def test_the_first_report_waits_for_first_samples(config, start_agent):
+    path = config("probes: {units: {kind: command, run: sh -c 'sleep 0.1; echo 4'}}")
+    # The wait is brief, so a busy machine may need another try.
+    assert any(start_agent(path).ask().get("units") == "4" for _ in range(10))
+
+
 @pytest.mark.parametrize("ending", ["quit", "end of input"])
 def test_the_end_leaves_no_process_behind(config, tmp_path, start_agent, ending):
     stray = script(tmp_path / "stray", "setsid sh -c 'sleep 600 &'; touch started; sleep 600")
