@@ -26,11 +26,11 @@ def ask_a_million_times(folder):
         "{clock: {kind: command, run: date +%s%N, type: STRING}, room: {kind: disk, path: /tmp}}"
     )
     agent = Agent(write(folder / "config.yaml", f"probes: {probes}"), folder)
-    agent.wait_for(loadsensors_failing="0", loadsensors_alarm="0")
+    wait_for(lambda: agent.ask().keys() >= {"clock", "room_total"})
     sensor = psutil.Process(agent.python().pid)
     before = sensor.memory_info().rss, sensor.num_fds()
     for _ in range(REQUESTS):
-        assert agent.ask().keys() >= {"clock", "room"}
+        assert agent.ask().keys() >= {"clock", "room_total"}
     gained = sensor.memory_info().rss - before[0], sensor.num_fds() - before[1]
     agent.close()
     flat = gained[0] < MIB and not gained[1]
@@ -112,4 +112,5 @@ def main(minutes=20, seed=9):
         return ask_a_million_times(Path(prefix)) and flat
 
 
-sys.exit(not main(*sys.argv[1:]))
+if __name__ == "__main__":
+    sys.exit(not main(*sys.argv[1:]))
