@@ -13,13 +13,14 @@ from tests.cellserver.users import FOUR, background, states, view, wait_for_stat
 from tests.support.programs import is_alive
 from tests.support.waiting import wait_for
 
-# It lasts until its input ends, and exits with the number of the first signal that it gets.
+# It exits with the number of the first signal that it gets. A Python handler would miss a signal
+# that comes just before a blocking call.
 COMMAND = """
 import signal, sys
-for number in signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGUSR1:
-    signal.signal(number, lambda number, _: sys.exit(number))
+heard = signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGUSR1
+signal.pthread_sigmask(signal.SIG_BLOCK, heard)
 print("ready", flush=True)
-sys.stdin.read()
+sys.exit(signal.sigtimedwait(heard, 300).si_signo)
 """
 
 
