@@ -108,6 +108,8 @@ def main(minutes=20, seed=9):
                 flat = soak(site, float(minutes) * 60, int(seed))
             except AssertionError:
                 print(site.run("qstat", "-u", "*", check=False).stdout, site.log()[-20_000:])
+                # The cell's folder goes when the soak ends, and qmaster's log with it.
+                print((site.spool("master") / "messages").read_text(errors="replace")[-20_000:])
                 raise
         return ask_a_million_times(Path(prefix)) and flat
 
