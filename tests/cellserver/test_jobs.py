@@ -3,8 +3,10 @@
 import os
 import signal
 
+import psutil
 import pytest
 
+from tests.support.cluster import ADMIN
 from tests.support.programs import script
 from tests.support.waiting import wait_for
 
@@ -103,6 +105,20 @@ def test_a_job_that_was_requeued_before_a_restart_of_qmaster_still_gets_its_cell
     site.start_execd("node1")
     site.cells.release(lease.id)
     wait_for(lambda: "node1 c0003" in site.output(job), 90)
+
+
+def test_cells_work_under_a_qmaster_that_the_admin_user_starts_as_setup_advises(start_cluster):
+    site = start_cluster()
+    pool = 'ids: "c[01-12]", hosts: node1'
+    site.configure(f"cell_server: {{listen: ['master:7480'], pools: {{cells: {{{pool}}}}}}}")
+    assert f"Start sge_qmaster as {ADMIN}" in site.loadsensors("setup").stdout
+    site.add_pool(pool)
+    site.stop_execd("node1")
+    site.stop_qmaster()
+    site.start_qmaster(user=ADMIN)
+    site.start_execd("node1")
+    assert 0 not in psutil.Process(site.qmaster_pid()).uids()
+    assert site.runs("-l", "cells_ids=c07", script=f"{SHOW} $(id -un)") == "node1 c07 alice"
 
 
 def test_a_job_that_names_many_cells_is_not_overtaken_for_long(start):

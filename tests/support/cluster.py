@@ -241,13 +241,22 @@ class Cluster:
         """The spool folder of qmaster (for master) or of an execd. Its log is `messages`."""
         return self.dir / "spool" / ("qmaster" if host == "master" else f"execd/{host}")
 
-    def start_qmaster(self):
+    def start_qmaster(self, user="root"):
         """Running execds take about 30 s to come back by themselves; restarting them is faster."""
-        self.run("sge_qmaster")
-        wait_for(lambda: self.run("qconf", "-sh", check=False).stdout, 60, "qmaster to answer")
+        self.run("sge_qmaster", user=user)
+        # It answers sooner, but a job can then still end it: see benchmarks/qmaster_start.py.
+        wait_for(
+            lambda: "scheduler" in self.run("qconf", "-secl", check=False).stdout,
+            seconds=60,
+            what="qmaster's scheduler to start",
+        )
 
     def stop_qmaster(self):
         self._stop("master", "qmaster.pid")
+
+    def qmaster_pid(self):
+        """None while qmaster is down."""
+        return self._daemon_pid("master", "qmaster.pid")
 
     def start_execd(self, host):
         self._start_execds([host])

@@ -128,8 +128,9 @@ def install(prefix):
     pip = [sys.executable, "-m", "pip", "--quiet"]
     build = ["wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", source, source]
     subprocess.run([*pip, *build], check=True)
-    add = ["--python", prefix / "bin/python", "install", "--no-deps", *source.glob("*.whl")]
-    subprocess.run([*pip, *add], check=True)
+    # With the checkout on PYTHONPATH, pip would take the package for installed.
+    add = ["--python", prefix / "bin/python", "install", "--no-deps", "--ignore-installed"]
+    subprocess.run([*pip, *add, *source.glob("*.whl")], check=True)
     subprocess.run(["chmod", "-R", "go=rX", prefix], check=True)
     return prefix / "bin"
 

@@ -7,6 +7,7 @@ from loadsensors.admin.journal import Record
 from loadsensors.admin.settings import Setting
 from loadsensors.admin.step import Step
 from loadsensors.config.model import Config
+from loadsensors.gridengine import install
 from loadsensors.gridengine.objects import is_none
 from loadsensors.gridengine.wire import GLOBAL
 
@@ -31,6 +32,11 @@ class Jsv(Step):
                 f"With any JSV set, qalter may change only what jsv_allowed_mod lists ({allowed}). "
                 "That binds managers too. The shipped list refuses qalter -l, -v, -q and -js."
             )
+            if (admin := install.admin_user()) != "root":
+                yield (
+                    "With any JSV set, a job that arrives while root starts sge_qmaster can make "
+                    f"it exit (Son of Grid Engine 8.1.9). Start sge_qmaster as {admin} instead."
+                )
 
     def without_ours(self, record: Record, current: str | None) -> str | None:
         return record.before if current and current.endswith(JSV) else current
