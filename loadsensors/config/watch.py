@@ -1,5 +1,8 @@
 """Follows the config file as it is edited."""
 
+import os
+import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -23,8 +26,10 @@ class ConfigWatch:
         self.error: str | None = None
         self._named = path
         self._on_change = on_change
-        self._timer = loop.timer(self._check)
-        self._seen = self._loaded = version_of(self._path())
+        self._loaded = version_of(self._path())
+        self._changed = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        loop.add_reader(self._changed, self._take_up_change)
+        threading.Thread(target=self._poll, daemon=True).start()
 
     @property
     def faults(self) -> list[str]:
@@ -34,7 +39,7 @@ class ConfigWatch:
         self._loaded = version_of(self._path())
         try:
             path = self._path()
-            if path and path.exists() and not path.is_file():
+            if path and os.path.exists(path) and not os.path.isfile(path):
                 raise ConfigError(f"{path}: not a regular file")  # A pipe would hang the sensor.
             self.config, self.error = load(path), None
         except ConfigError as error:
@@ -42,19 +47,27 @@ class ConfigWatch:
         self._on_change()
         if self.error:
             logs.error("config refused", reason=self.error, keeping_last=self.config is not None)
-        self._timer.start(CHECK_EVERY)
 
     def _path(self) -> Path | None:
         # A config that vanishes is an error, and no reason to go back to the built-in one.
         return self._named or locate() or (self.config.path if self.config else None)
 
-    def _check(self) -> None:
-        before, self._seen = self._seen, version_of(self._path())
-        if self._seen == self._loaded:
-            self._timer.start(CHECK_EVERY)
-        elif self._seen != before:
-            self._timer.start(SETTLE)
-        else:
-            self.reload()
-            if self.config and not self.error:
-                logs.info("config reloaded", config=self.config.source)
+    def _poll(self) -> None:
+        """In a thread: on a dead NFS mount it hangs, and execd keeps a hung sensor's values."""
+        while True:
+            time.sleep(CHECK_EVERY)
+            seen = self._loaded
+            while (current := version_of(self._path())) != seen:
+                seen = current
+                time.sleep(SETTLE)
+            if seen != self._loaded:
+                os.eventfd_write(self._changed, 1)
+
+    def _take_up_change(self) -> None:
+        try:
+            os.eventfd_read(self._changed)
+        except BlockingIOError:
+            return
+        self.reload()
+        if self.config and not self.error:
+            logs.info("config reloaded", config=self.config.source)

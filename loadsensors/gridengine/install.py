@@ -14,7 +14,7 @@ DEBIAN_ROOT = Path("/var/lib/gridengine")
 def root() -> Path | None:
     if named := os.environ.get("SGE_ROOT"):
         return Path(named)
-    return DEBIAN_ROOT if DEBIAN_ROOT.is_dir() else None
+    return DEBIAN_ROOT if os.path.isdir(DEBIAN_ROOT) else None
 
 
 def common_dir() -> Path | None:
