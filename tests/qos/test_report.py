@@ -23,8 +23,9 @@ def report(config, tmp_path):
         "qos: {classes: {gold: {users: alice, start_within: 60}, rest: {start_within: 2h}}}"
     )
 
-    def run(lines, *options):
-        (tmp_path / "accounting").write_text("# Version: 8.1.9\n# \n" + "".join(lines), "latin-1")
+    def run(lines, *options, encoding="latin-1", newline="\n"):
+        text = "# Version: 8.1.9\n# \n" + "".join(lines)
+        (tmp_path / "accounting").write_text(text, encoding, newline=newline)
         done = loadsensors(
             "qos", "report", "-c", path, "--accounting", tmp_path / "accounting", *options
         )
@@ -52,6 +53,15 @@ def test_a_line_that_is_cut_off_anywhere_adds_no_wrong_wait(report):
     found = report([*lines, "\0\xff\n", line(1, 1000, 9000)[:-2]], "--json")
     assert gold(found)[1:] == (10, 10) and found["classes"][1]["jobs"] == 0
     assert gold(found)[0] + found["unreadable_lines"] == len(lines) + 2
+
+
+@pytest.mark.parametrize(
+    "saved", [{"newline": "\r\n"}, {"newline": "\r"}, {"encoding": "utf-8-sig"}]
+)
+def test_a_copy_that_an_editor_saved_gives_the_same_report(report, saved):
+    lines = [line(1, 1000, 1010), line(2, 1000, 1030)]
+    found = report(lines, "--json", **saved)
+    assert gold(found) == (2, 20, 30) and found["unreadable_lines"] == 0
 
 
 def test_a_last_line_counts_without_its_newline(report):
