@@ -19,7 +19,8 @@ def hang_probe(site, rng):
 
 
 def crash_probe(site, rng):
-    _in_mood(site, "kill -SEGV $PPID")
+    # If the worker has just ended, the probe's parent is another process.
+    _in_mood(site, "grep -q ^ls: /proc/$PPID/comm && kill -SEGV $PPID")
 
 
 def kill_agent(site, rng):
