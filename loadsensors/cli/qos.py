@@ -80,7 +80,8 @@ def report(
     members = membership.resolve(config, Cluster())
     path = accounting or install.required_common_dir() / "accounting"
     if accounting or path.exists():
-        with path.open(encoding="utf-8-sig", errors="replace") as lines:
+        # Grid Engine leaves a carriage return in a job's request as it is.
+        with path.open(encoding="utf-8-sig", errors="replace", newline="\n") as lines:
             found = summarise(lines, config.qos, members, earliest)
     else:
         click.echo(f"{path} does not exist: no job has ended, or accounting is off", err=True)

@@ -55,13 +55,16 @@ def test_a_line_that_is_cut_off_anywhere_adds_no_wrong_wait(report):
     assert gold(found)[0] + found["unreadable_lines"] == len(lines) + 2
 
 
-@pytest.mark.parametrize(
-    "saved", [{"newline": "\r\n"}, {"newline": "\r"}, {"encoding": "utf-8-sig"}]
-)
+@pytest.mark.parametrize("saved", [{"newline": "\r\n"}, {"encoding": "utf-8-sig"}])
 def test_a_copy_that_an_editor_saved_gives_the_same_report(report, saved):
     lines = [line(1, 1000, 1010), line(2, 1000, 1030)]
     found = report(lines, "--json", **saved)
     assert gold(found) == (2, 20, 30) and found["unreadable_lines"] == 0
+
+
+def test_a_carriage_return_in_a_request_ends_no_line(report):
+    lines = [line(1, 1000, 1010).replace("h_rt=3600", "tier=high\r")]
+    assert gold(report(lines, "--json")) == (1, 10, 10)
 
 
 def test_a_last_line_counts_without_its_newline(report):

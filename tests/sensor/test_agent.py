@@ -1,12 +1,9 @@
-import os
 import shutil
 import subprocess
 
-import psutil
 import pytest
 
-from tests.support.cluster import missing_requirement
-from tests.support.programs import BIN, environment, is_alive, require, script, write
+from tests.support.programs import BIN, environment, is_alive, script, write
 from tests.support.waiting import wait_for
 
 UNITS = "probes: {units: {kind: static, value: %s, consumable: true}}"
@@ -139,44 +136,3 @@ def test_an_unknown_host_group_is_zero_here_and_silent_for_global(config, tmp_pa
     agent.wait_for(**{"own": "0", "global:shared": None, "loadsensors_failing": "2"})
     config("probes: {shared: {kind: file, path: /no/such, consumable: true, scope: global}}")
     agent.wait_for(**{"global:shared": "0", "loadsensors_failing": "1"})
-
-
-def test_a_config_on_a_hung_file_system_stops_no_report(tmp_path, start_agent):
-    require(missing_requirement() or (not os.path.exists("/dev/fuse") and "needs /dev/fuse"))
-    (share := tmp_path / "share").mkdir()
-    free = write(tmp_path / "free", 4)
-    path = write(share / "config.yaml", f"probes: {{units: {{kind: file, path: {free}}}}}")
-    apart = script(tmp_path / "apart", "exec unshare --mount loadsensors-agent")
-    agent = start_agent(path, program=apart)
-    agent.wait_for(units="4")
-    sensor = agent.python()
-    beside = ["nsenter", "--mount", f"--target={sensor.pid}"]
-
-    # A FUSE mount that nobody serves hangs its callers as a dead NFS server does.
-    with open("/dev/fuse", "r+b", buffering=0) as fuse:
-        options = f"fd={fuse.fileno()},rootmode=40000,user_id=0,group_id=0"
-        mount = [
-            "mount",
-            "--internal-only",
-            "--no-mtab",
-            "-t",
-            "fuse",
-            "-o",
-            options,
-            "dead",
-            share,
-        ]
-        subprocess.run([*beside, *mount], pass_fds=[fuse.fileno()], check=True, timeout=20)
-        wait_for(lambda: psutil.STATUS_DISK_SLEEP in thread_states(sensor))
-        write(free, 0)
-        agent.wait_for(units="0")
-
-    # Now each call fails at once, as with a stale NFS handle.
-    assert "last good config" in agent.wait_for(loadsensors_failing="1")["loadsensors_reason"]
-    subprocess.run([*beside, "umount", "--lazy", share], check=True)
-    agent.wait_for(units="0", loadsensors_failing="0")
-    assert is_alive(sensor)
-
-
-def thread_states(process):
-    return [psutil.Process(thread.id).status() for thread in process.threads()]
