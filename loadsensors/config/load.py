@@ -21,7 +21,11 @@ from loadsensors.units import KIB
 
 def load(path: Path | None = None) -> Config:
     path = path or source.locate()
-    return _config(source.read(path), path.absolute()) if path else built_in()
+    return from_content(source.content_of(path), path) if path else built_in()
+
+
+def from_content(content: bytes, path: Path) -> Config:
+    return _config(document.parse(content, str(path)), path.absolute())
 
 
 def built_in() -> Config:

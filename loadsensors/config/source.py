@@ -23,8 +23,16 @@ def standard_config() -> Path | None:
     """The config that a sensor finds without any help."""
     common = install.common_dir()
     places = [common / "loadsensors.yaml"] if common else []
-    # A dangling link is a config that we cannot read, and no reason to use another.
-    return next(filter(os.path.lexists, [*places, SYSTEM_CONFIG]), None)
+    return next(filter(_may_exist, [*places, SYSTEM_CONFIG]), None)
+
+
+def _may_exist(path: Path) -> bool:
+    """A dangling link or a stale mount is a config that we cannot read, not a missing one."""
+    try:
+        path.lstat()
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError | NotADirectoryError)
+    return True
 
 
 def version_of(path: Path | None) -> object:
@@ -37,6 +45,10 @@ def version_of(path: Path | None) -> object:
 
 
 def read(path: Path) -> document.Entry:
+    return document.parse(content_of(path), str(path))
+
+
+def content_of(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             content = file.read(MOST_BYTES + 1)
@@ -44,4 +56,4 @@ def read(path: Path) -> document.Entry:
         raise ConfigError(f"{path}: {error.strerror}") from None
     if len(content) > MOST_BYTES:
         raise ConfigError(f"{path}: the config is over {MOST_BYTES // MIB} MiB")
-    return document.parse(content, str(path))
+    return content

@@ -5,17 +5,32 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from loadsensors import logs
-from loadsensors.config.load import load
+from loadsensors.config import source
+from loadsensors.config.load import built_in, from_content
 from loadsensors.config.model import Config
-from loadsensors.config.source import locate, version_of
 from loadsensors.errors import ConfigError
 from loadsensors.sampler.loop import Loop
 
 CHECK_EVERY = 1.0
 #: A file that is being written may parse, and lack half its probes.
 SETTLE = 0.1
+
+
+class _Snapshot(NamedTuple):
+    """All that the loop needs of the file, so that it need not touch the file system."""
+
+    path: Path | None
+    version: object
+    content: bytes = b""
+    error: str | None = None
+
+    def load(self) -> Config:
+        if self.error:
+            raise ConfigError(self.error)
+        return from_content(self.content, self.path) if self.path else built_in()
 
 
 class ConfigWatch:
@@ -26,9 +41,10 @@ class ConfigWatch:
         self.error: str | None = None
         self._named = path
         self._on_change = on_change
-        self._loaded = version_of(self._path())
+        self._latest = self._snapshot()
         self._changed = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         loop.add_reader(self._changed, self._take_up_change)
+        # The thread takes no lock, so a forked child cannot inherit one that is held.
         threading.Thread(target=self._poll, daemon=True).start()
 
     @property
@@ -36,38 +52,52 @@ class ConfigWatch:
         return [f"using the last good config: {self.error}"] if self.error else []
 
     def reload(self) -> None:
-        self._loaded = version_of(self._path())
-        try:
-            path = self._path()
-            if path and os.path.exists(path) and not os.path.isfile(path):
-                raise ConfigError(f"{path}: not a regular file")  # A pipe would hang the sensor.
-            self.config, self.error = load(path), None
-        except ConfigError as error:
-            self.error = str(error)
-        self._on_change()
-        if self.error:
-            logs.error("config refused", reason=self.error, keeping_last=self.config is not None)
-
-    def _path(self) -> Path | None:
-        # A config that vanishes is an error, and no reason to go back to the built-in one.
-        return self._named or locate() or (self.config.path if self.config else None)
-
-    def _poll(self) -> None:
-        """In a thread: on a dead NFS mount it hangs, and execd keeps a hung sensor's values."""
-        while True:
-            time.sleep(CHECK_EVERY)
-            seen = self._loaded
-            while (current := version_of(self._path())) != seen:
-                seen = current
-                time.sleep(SETTLE)
-            if seen != self._loaded:
-                os.eventfd_write(self._changed, 1)
+        self._latest = self._snapshot()
+        self._load_latest()
 
     def _take_up_change(self) -> None:
         try:
             os.eventfd_read(self._changed)
         except BlockingIOError:
             return
-        self.reload()
+        self._load_latest()
         if self.config and not self.error:
             logs.info("config reloaded", config=self.config.source)
+
+    def _load_latest(self) -> None:
+        try:
+            self.config, self.error = self._latest.load(), None
+        except ConfigError as error:
+            self.error = str(error)
+        self._on_change()
+        if self.error:
+            logs.error("config refused", reason=self.error, keeping_last=self.config is not None)
+
+    def _poll(self) -> None:
+        """In a thread: on a dead NFS mount it hangs, and execd keeps a hung sensor's values."""
+        while True:
+            time.sleep(CHECK_EVERY)
+            seen = self._latest
+            if not seen.error and source.version_of(self._path()) == seen.version:
+                continue
+            while (current := self._snapshot()) != seen:
+                seen = current
+                time.sleep(SETTLE)
+            if seen != self._latest:
+                self._latest = seen
+                os.eventfd_write(self._changed, 1)
+
+    def _snapshot(self) -> _Snapshot:
+        path = self._path()
+        found = _Snapshot(path, source.version_of(path))
+        try:
+            if path and os.path.exists(path) and not os.path.isfile(path):
+                raise ConfigError(f"{path}: not a regular file")  # A pipe would hang the reader.
+            return found._replace(content=source.content_of(path)) if path else found
+        except ConfigError as error:
+            return found._replace(error=str(error))
+
+    def _path(self) -> Path | None:
+        found, in_use = self._named or source.locate(), self.config and self.config.path
+        # A config that vanishes, as with its mount, is an error and no reason to take a later one.
+        return in_use if in_use and found in (source.SYSTEM_CONFIG, None) else found
