@@ -117,6 +117,8 @@ def _collect(
     most_output: int,
 ) -> None:
     buffers = {stream.fileno(): data for stream, data in printed.items()}
+    # os.read shrinks a large block to fit, and glibc's cache of small blocks then pins the holes.
+    chunk = bytearray(65536)
     poller = select.poll()
     for descriptor in buffers:
         poller.register(descriptor, select.POLLIN)
@@ -129,8 +131,8 @@ def _collect(
         if ended and not ready:
             return
         for descriptor, _ in ready:
-            if chunk := os.read(descriptor, 65536):
-                buffers[descriptor] += chunk
+            if size := os.readv(descriptor, [chunk]):
+                buffers[descriptor] += chunk[:size]
             else:
                 poller.unregister(descriptor)
                 del buffers[descriptor]
