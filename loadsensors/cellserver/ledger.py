@@ -53,7 +53,7 @@ class Ledger:
             self._migrate()
             self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = FULL")
-            # In KiB. The default's 2 MiB would fill with history, which this connection only writes.
+            # In KiB. The default would fill with history, which this connection only writes.
             self._db.execute("PRAGMA cache_size = -256")
         except sqlite3.Error as error:
             raise Error(f"cannot open the ledger {path}: {error}") from None
