@@ -41,15 +41,18 @@ class ConfigWatch:
         self.error: str | None = None
         self._named = path
         self._on_change = on_change
-        self._latest = self._snapshot()
+        self._latest = _Snapshot(path, version=None)
         self._changed = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         loop.add_reader(self._changed, self._take_up_change)
-        # The thread takes no lock, so a forked child cannot inherit one that is held.
-        threading.Thread(target=self._poll, daemon=True).start()
 
     @property
     def faults(self) -> list[str]:
         return [f"using the last good config: {self.error}"] if self.error else []
+
+    def start(self) -> None:
+        self.reload()
+        # The thread takes no lock, so a forked child cannot inherit one that is held.
+        threading.Thread(target=self._poll, daemon=True).start()
 
     def reload(self) -> None:
         self._latest = self._snapshot()

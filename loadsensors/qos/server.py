@@ -64,7 +64,7 @@ class Server:
     def run(self) -> None:
         stop, reload = self._loop.stop, self._watch.reload
         self._loop.on_signals({signal.SIGHUP: reload, signal.SIGTERM: stop, signal.SIGINT: stop})
-        self._watch.reload()
+        self._watch.start()
         self._events.start()
         self._wake()
         logs.info("qos started", config=self._config.source, version=__version__)

@@ -35,7 +35,7 @@ class Sensor:
 
     def run(self) -> None:
         self._opening.start(FIRST_REPORT_WAIT)
-        self._watch.reload()
+        self._watch.start()
         gc.freeze()  # Or each collection would copy the pages that we share with the workers.
         self._loop.run()
 

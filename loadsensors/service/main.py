@@ -58,7 +58,7 @@ class Service:
                 signal.SIGINT: self._loop.stop,
             }
         )
-        self._watch.reload()
+        self._watch.start()
         self._systemd.ready()
         self._feed_watchdog()
         self._loop.run()
