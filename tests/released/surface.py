@@ -8,9 +8,10 @@ import json
 import re
 import socket
 import subprocess
+import sys
 import tempfile
 import urllib.request
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
 import click
@@ -22,7 +23,7 @@ from tests.support.cell_server import CellServer
 from tests.support.programs import BIN, CHECKOUT, environment, loadsensors, write
 from tests.support.waiting import wait_for
 
-MODULES = ("probes", "probes.licences", "testing", "qos", "cells.client")
+MODULES = ("probes", "probes.licences", "claims", "testing", "qos", "cells.client")
 EVERY_KIND = """
     probes:
       gpu: {kind: gpu, mig: [1g.10gb], push: true}
@@ -94,7 +95,7 @@ def _described(path, thing):
             yield from _parameters(path, thing)
         fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ()
         names = [*(field.name for field in fields), *getattr(thing, "__struct_fields__", ())]
-        yield from (f"{path}.{name}" for name in names)
+        yield from (f"{path}.{name}" for name in names if not name.startswith("_"))
         yield f"{path} is abstract in {sorted(getattr(thing, '__abstractmethods__', ()))}"
         for name, method in inspect.getmembers(thing, inspect.isfunction):
             if not name.startswith("_"):
@@ -197,4 +198,6 @@ def facts():
 
 
 if __name__ == "__main__":
-    print(*facts(), sep="\n")
+    with redirect_stdout(sys.stderr):  # The servers that it starts print their logs.
+        found = facts()
+    print(*found, sep="\n")
