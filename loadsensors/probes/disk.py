@@ -1,3 +1,5 @@
+import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -5,7 +7,7 @@ import psutil
 
 from loadsensors.options import Doc, Size
 from loadsensors.probes.base import Probe
-from loadsensors.readings import MEMORY, Complex, Per, Reading
+from loadsensors.readings import MEMORY, Complex, Fault, Per, Reading
 from loadsensors.text.units import format_size
 
 
@@ -27,15 +29,15 @@ class Disk(Probe, kind="disk", interval="250ms"):
         )
         return [free, Complex(f"{self.name}_total", MEMORY)]
 
-    def sample(self) -> list[Reading]:
+    def sample(self) -> Iterator[Reading | Fault]:
         # `free` leaves out the blocks kept for root, which a job cannot use.
-        usage = psutil.disk_usage(str(self.path))
-        return [
-            Reading(
-                self.name, usage.free, capacity=_coarse(usage.free), total=usage.used + usage.free
-            ),
-            Reading(f"{self.name}_total", usage.used + usage.free),
-        ]
+        usage, inodes = psutil.disk_usage(str(self.path)), os.statvfs(self.path)
+        free, total = usage.free, usage.used + usage.free
+        if inodes.f_files and not inodes.f_favail:  # Some file systems count no inodes at all.
+            free = 0
+            yield Fault(f"{self.path} has run out of inodes")
+        yield Reading(self.name, free, capacity=_coarse(free), total=total)
+        yield Reading(f"{self.name}_total", total)
 
     def explain(self) -> list[str]:
         usage = psutil.disk_usage(str(self.path))

@@ -46,10 +46,15 @@ class Mount(Probe, kind="mount", interval="5s", timeout="15s"):
         except OSError as error:
             return f"cannot be reached: {error.strerror}"
         # Of several on one mount point, the last is on top.
-        types = {each.mountpoint: each.fstype for each in psutil.disk_partitions(all=True)}
-        found = types.get(os.path.realpath(self.path), "autofs")
+        mounts = {mount.mountpoint: mount for mount in psutil.disk_partitions(all=True)}
+        mount = mounts.get(os.path.realpath(self.path))
+        found, options = (mount.fstype, mount.opts.split(",")) if mount else ("autofs", [])
         if found == "autofs" and "autofs" not in self.type:
             return "is not mounted"
         if self.type and not {found, found.replace("nfs4", "nfs")} & set(self.type):
             return f"is {found} and not {' or '.join(self.type)}"
-        return "is read-only" if self.writable and flags & os.ST_RDONLY else None
+        # After an error, ext4 stays `rw` and shows its state only in these options.
+        if "shutdown" in options:
+            return "has been shut down"
+        is_read_only = flags & os.ST_RDONLY or "emergency_ro" in options
+        return "is read-only" if self.writable and is_read_only else None

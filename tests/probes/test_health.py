@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from types import SimpleNamespace
 from typing import Annotated
 
 import pytest
@@ -148,16 +149,44 @@ def test_a_hosts_own_pace_outlasts_a_reload(config, start_agent, tmp_path):
     ],
 )
 def test_a_mount(config, tmp_path, mounting, options, trouble):
-    require(os.geteuid() and "needs root")
     (folder := tmp_path / "the_home").mkdir()
     (link := tmp_path / "my home").symlink_to(folder)
     path = config(f"probes: {{home: {{kind: mount, path: {link}/, {options}}}}}")
-    argv = ["unshare", "--mount", "sh", "-c", f'{mounting} && "$@"', folder]
-    argv += [BIN / "loadsensors", "report", "-c", path]
-    done = subprocess.run(argv, env=environment(), capture_output=True, text=True)
-    values = parse_report(done.stdout)
+    values = reported_after(mounting, folder, path)
     assert values["home"] == ("false" if trouble else "true")
     assert values.get("loadsensors_reason") == (trouble and f"home: {link} {trouble}")
+
+
+def reported_after(mounting, folder, path):
+    require(os.geteuid() and "needs root")
+    argv = ["unshare", "--mount", "sh", "-ec", f'{mounting}; "$@"', folder]
+    argv += [BIN / "loadsensors", "report", "-c", path]
+    done = subprocess.run(argv, env=environment(), capture_output=True, text=True)
+    return parse_report(done.stdout)
+
+
+@pytest.mark.parametrize(
+    ("options", "trouble"),
+    [("rw,errors=remount-ro,emergency_ro", "is read-only"), ("rw,shutdown", "has been shut down")],
+)
+def test_an_ext4_that_has_stopped_writing_fails_although_it_says_rw(
+    monkeypatch, tmp_path, options, trouble
+):
+    """Only Linux 6.15 and later show these options, so the mount table is a stand-in."""
+    mount = SimpleNamespace(mountpoint=str(tmp_path), fstype="ext4", opts=options)
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: [mount])
+    with pytest.raises(ProbeError, match=trouble):
+        sample(probe("mount", path=tmp_path))
+
+
+@pytest.mark.parametrize(("inodes", "is_full"), [(2, True), (3, False), (0, False)])
+def test_a_disk_without_free_inodes_offers_no_space(config, tmp_path, inodes, is_full):
+    (folder := tmp_path / "scratch").mkdir()
+    path = config(f"probes: {{disk: {{kind: disk, path: {folder}}}}}")
+    mounting = f"mount -t tmpfs -o size=4G,nr_inodes={inodes} none $0; touch $0/crumb"
+    values = reported_after(mounting, folder, path)
+    assert values["disk"] == ("0" if is_full else str(4 * 2**30))
+    assert ("has run out of inodes" in values.get("loadsensors_reason", "")) == is_full
 
 
 def test_a_mount_that_the_service_could_never_write_is_refused():
