@@ -170,7 +170,8 @@ class _Runner(Supervisor[Sample]):
             self._spare_time, self._allowed = 0, probe.timeout
             self._deadline.start(probe.timeout + GRACE)
             return
-        if message.last and not self.is_in_crew:
+        if message.last:
+            self._leave_crew()  # It will be restarted again and again, and the others need not be.
             self.restart()
         else:
             silence = worker.quiet_time(probe) + probe.interval + probe.timeout

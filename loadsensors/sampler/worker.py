@@ -36,14 +36,7 @@ def work(probe: Probe, taken: Collection[str], explain: bool, connection: socket
         if not _excuse(probe, placement):
             probe.warm_up()
         channel.send(Sample(finished_at=monotonic(), is_warm_up=True))
-    worked_at, first_size = monotonic(), 0
     for sample in news(probe, placement, taken, explain):
-        if sample.values is not None or sample.elsewhere:
-            worked_at = sample.finished_at
-        failing_for = sample.finished_at - sample.seconds - worked_at
-        size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * KIB
-        first_size = first_size or size
-        sample.last |= failing_for > LONGEST_FAILURE or size - first_size > MOST_GROWTH
         with suppress(GridEngineError):
             sample.last |= placement.variant() != variant
         channel.send(sample)
@@ -54,7 +47,24 @@ def work(probe: Probe, taken: Collection[str], explain: bool, connection: socket
 def news(
     probe: Probe, placement: Placement, taken: Collection[str], explain: bool = False
 ) -> Iterator[Sample]:
-    """Samples for ever, and yields what the sampler should hear."""
+    """Samples for ever, and yields what the sampler should hear.
+
+    A sample is marked `last` when the process should be replaced.
+    """
+    worked_at, first_size = monotonic(), 0
+    for sample in _changes(probe, placement, taken, explain):
+        if sample.values is not None or sample.elsewhere:
+            worked_at = sample.finished_at
+        failing_for = sample.finished_at - sample.seconds - worked_at
+        size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * KIB
+        first_size = first_size or size
+        sample.last |= failing_for > LONGEST_FAILURE or size - first_size > MOST_GROWTH
+        yield sample
+
+
+def _changes(
+    probe: Probe, placement: Placement, taken: Collection[str], explain: bool
+) -> Iterator[Sample]:
     meter, leftovers = Meter(probe, taken), None
     if isinstance(probe, RunsProgram):
         leftovers = Leftovers(probe)

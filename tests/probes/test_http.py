@@ -72,15 +72,38 @@ def test_a_bad_answer_is_a_failure(server, path, select, cause):
         sample(make_probe("http", "boards", url=serve(server) + path, select=select))
 
 
-def test_the_certificate_is_verified(server, tmp_path):
-    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+def issue_certificate(context, folder):
+    certificate, key = folder / "certificate.pem", folder / "key.pem"
     make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=rack"
     make += " -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*make.split(), "-out", certificate, "-keyout", key], check=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
+    return certificate
+
+
+@pytest.fixture
+def context(server):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     server.socket = context.wrap_socket(server.socket, server_side=True)
+    return context
+
+
+def test_the_certificate_is_verified(server, context, tmp_path):
+    certificate = issue_certificate(context, tmp_path)
     options = {"url": serve(server, "https"), "select": FREE}
     with pytest.raises(ProbeError, match="certificate verify failed"):
         sample(make_probe("http", "boards", **options))
     assert sample(make_probe("http", "boards", ca_file=certificate, **options)) == {"boards": "2"}
+
+
+def test_a_probe_in_the_shared_worker_recovers_from_a_renewed_certificate(
+    server, context, tmp_path, config, start_agent
+):
+    options = f"url: {serve(server, 'https')}, ca_file: {issue_certificate(context, tmp_path)}"
+    agent = start_agent(
+        config(f"probes: {{rack: {{kind: http, select: length(boards), {options}}}}}")
+    )
+    agent.wait_for(rack="3", loadsensors_failing="0")
+    issue_certificate(context, tmp_path)
+    agent.wait_for(loadsensors_failing="1")
+    agent.wait_for(40, rack="3", loadsensors_failing="0")
