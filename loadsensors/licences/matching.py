@@ -157,4 +157,4 @@ def _seats(job: Job, name: str, per: Per) -> int:
         each = 1 if text.upper() == "TRUE" else max(int(float(text)), 0)
     except (ValueError, OverflowError):
         return 0
-    return each * (job.slots if per == "slot" else 1)
+    return each * {"slot": job.slots, "host": len(set(job.hosts)), "job": 1}[per]

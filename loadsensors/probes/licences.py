@@ -17,7 +17,7 @@ from loadsensors.options import Count, Doc, Duration, OptionError
 from loadsensors.probes.running import RunsProgram
 from loadsensors.readings import Complex, Fault, Per, Reading, counted_complexes
 from loadsensors.runtime import collector
-from loadsensors.text import excerpt
+from loadsensors.text import as_plain_text, excerpt
 from loadsensors.text.units import MIB
 
 __all__ = ["Checkout", "Licences", "Status", "Supply", "cut_short"]
@@ -171,7 +171,7 @@ class Licences(RunsProgram, Claimer, interval="15s", timeout="30s", scope="globa
         done = self.run_program(MOST_OUTPUT)
         try:
             with collector.paused():
-                status = self.parse(done.stdout)
+                status = self.parse(as_plain_text(done.stdout))
         except ProbeError:
             if not done.stdout.strip():
                 done.checked()

@@ -1,10 +1,16 @@
 """Other people's text: how we decode it, and how we quote it in a message."""
 
+import re
 from collections.abc import Iterable
 
 
 def decode(data: bytes) -> str:
     return data.decode("utf-8-sig", errors="replace")
+
+
+def as_plain_text(text: str) -> str:
+    """Without colour codes and no-break spaces, which a wrapper or a copied web page adds."""
+    return re.sub(r"\x1b\[[0-9;]*[mK]", "", text).replace("\xa0", " ").replace("\u202f", " ")
 
 
 def printable(text: str) -> str:

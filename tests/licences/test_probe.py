@@ -109,6 +109,24 @@ def test_per_slot_a_job_accounts_for_its_request_on_every_slot(bench):
     assert bench(per="slot").capacity(5, checkouts, anns(1, 1, {"h1": 2, "h2": 2})) == 9
 
 
+def test_per_host_a_job_accounts_for_its_request_on_every_host(bench):
+    seats = [checkout("ann", f"h{number}") for number in range(1, 5)]
+    wide = anns(1, 1, {f"h{number}": 8 for number in range(1, 5)})
+    assert bench(per="host").capacity(5, [*seats, OUTSIDER], wide) == 9
+
+
+@pytest.mark.parametrize(
+    "dress",
+    [
+        lambda text: text.replace("Users of", "\x1b[01;31m\x1b[KUsers of\x1b[m\x1b[K"),
+        lambda text: text.replace(" ", "\xa0".encode().decode("latin-1")),
+    ],
+)
+def test_colour_codes_and_no_break_spaces_change_no_count(bench, dress):
+    printed = dress(server(feature("CAD", 10, 2, OUTSIDER, ANN)))
+    assert bench().sample(printed, qstat(anns(1))) == {"cad": 9}
+
+
 def test_keep_and_capacity_limit_what_jobs_get(bench):
     kept = bench(features={"cad": {"feature": "CAD", "keep": 2}})
     assert kept.capacity(1, [OUTSIDER]) == 7
