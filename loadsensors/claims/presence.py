@@ -17,7 +17,7 @@ FOLDER = f"{records.FOLDER}/present"
 def mark(host_dir: Path, name: str, variables: Iterable[str]) -> None:
     path, blanks = host_dir / FOLDER / name, "".join(f"{each}=\n" for each in variables).encode()
     with suppress(PermissionError):
-        if not path.exists() or path.stat().st_size != len(blanks):
+        if not path.exists() or path.read_bytes() != blanks:
             files.write_whole(files.make_folder(path.parent) / name, blanks, durable=False)
 
 
