@@ -18,6 +18,7 @@ PROGRAMS = {
 def main() -> None:
     program = PROGRAMS.get(sys.argv[1]) if len(sys.argv) > 1 else None
     if program:
+        import_module("loadsensors.gridengine.hosts").trust_host_variable()
         status = import_module(program).main(*sys.argv[2:])
         sys.stdout.flush()
         os._exit(status)  # Tidying up the interpreter would add 30 ms to each job's start.

@@ -4,22 +4,43 @@ import os
 import socket
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
 
 from loadsensors.errors import Error
 from loadsensors.gridengine import install, wire
 from loadsensors.runtime import commands
 
+_this_host: str | None = None
 
-@cache
+
 def this_host() -> str:
-    """execd's name for this host, else Grid Engine's, else the system's."""
+    """execd's name for this host. Our files are stored under it."""
+    global _this_host
+    _this_host = _this_host or _find_name()
+    return _this_host
+
+
+def trust_host_variable() -> None:
+    """For a program that execd or a launcher has started, and has given $HOST."""
+    global _this_host
+    _this_host = _host_variable()
+
+
+def _host_variable() -> str | None:
     name = os.environ.get("HOST", "").strip()
-    if not wire.is_host_name(name) and install.common_dir():
+    return name if wire.is_host_name(name) else None
+
+
+def _find_name() -> str:
+    """tcsh and zsh set $HOST to the system's name, and execd may use another case or an alias."""
+    named, system = _host_variable(), socket.gethostname()
+    has_cell = bool(os.environ.get("SGE_ROOT"))
+    if install.root() and (has_cell or same_host(named or system, system)):
         with suppress(Error):
-            ask = [install.program("gethostname"), "-aname"]
-            name = commands.run(ask, timeout=2).checked().stdout.strip()
-    return name if wire.is_host_name(name) else socket.gethostname()
+            ask, env = [install.program("gethostname"), "-aname"], {"SGE_ROOT": str(install.root())}
+            name = commands.run(ask, timeout=2, env=env).checked().stdout.strip()
+            if wire.is_host_name(name):
+                return name
+    return named or system
 
 
 def short_name(host: str) -> str:

@@ -10,7 +10,7 @@ from loadsensors.config import source
 from loadsensors.config.model import Config
 from loadsensors.errors import ConfigError
 from loadsensors.gridengine import install
-from loadsensors.gridengine.hosts import this_host
+from loadsensors.gridengine.hosts import trust_host_variable
 from loadsensors.gridengine.spool import ActiveJob
 from loadsensors.hooks import epilog, prolog
 
@@ -42,7 +42,7 @@ def work(config: Config, host: str, root: str, hook: str, path: str, *rest: str)
         return DECLINED
     os.environ.clear()
     os.environ.update(PATH=PATH, HOST=host, SGE_ROOT=root)
-    this_host.cache_clear()
+    trust_host_variable()
     install.program.cache_clear()
     if hook == "_prolog":
         return prolog.run(lambda: config, *rest)
