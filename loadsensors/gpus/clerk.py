@@ -157,7 +157,7 @@ class Clerk:
     def _do_errand(self, connection: socket.socket) -> None:
         done, host, finished = _Done([], None, None), self._site.host, self.tally.finished
         with suppress(GridEngineError, OSError):  # Who gave the order is told that it waits.
-            waiting = orders.waiting(self._probe, orders.look([host])[host].complex_values)
+            waiting = orders.waiting_for(self._probe, host)
             for order in (each for each in waiting if each.id not in self.tally.obeyed):
                 self._obey(order)
             done.obeyed = [order.id for order in waiting]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from loadsensors.errors import Error
-from loadsensors.gridengine import capacities, client, cluster, packed
+from loadsensors.gridengine import capacities, client, cluster, packed, qhost
 from loadsensors.readings import STRING, Complex
 
 #: How often a host looks for them.
@@ -26,6 +26,12 @@ def complex_of(probe: str) -> Complex:
 def waiting(probe: str, complex_values: Mapping[str, str]) -> list[Order]:
     text = complex_values.get(complex_of(probe).name)
     return packed.unpack(text, list[Order]) if text else []
+
+
+def waiting_for(probe: str, host: str) -> list[Order]:
+    """As the host itself reads them. Son of Grid Engine answers qconf only on admin hosts."""
+    found = qhost.values([complex_of(probe).name], only=host, timeout=capacities.TIMEOUT)
+    return [order for shown in found.values() for order in waiting(probe, shown.values)]
 
 
 def look(hosts: Sequence[str]) -> dict[str, cluster.ExecHost]:

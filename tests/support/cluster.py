@@ -48,7 +48,10 @@ def missing_requirement():
 
 
 class Cluster:
-    """Hosts master and node1..N, users alice and bob, the queue all.q on @allhosts."""
+    """Hosts master and node1..N, users alice and bob, the queue all.q on @allhosts.
+
+    As at most real sites, the nodes are neither admin hosts nor submit hosts.
+    """
 
     def __init__(
         self,
@@ -199,17 +202,20 @@ class Cluster:
         names = [f"absent{number}" for number in range(1, count + 1)]
         with open(self.dir / "hosts", "a") as hosts:
             hosts.writelines(f"127.1.{n // 250}.{n % 250 + 1} {h}\n" for n, h in enumerate(names))
+        self._add_exec_hosts(names)
+        return names
+
+    def _add_exec_hosts(self, names):
         fields = _fields(self.qconf("-se", "global"))
         del fields["load_values"], fields["processors"]
         for name in names:
             _write(self.dir / name, _edited("", **{**fields, "hostname": name}))
         self.qconf(*(word for name in names for word in ("-Ae", self.dir / name)))
-        return names
 
     def make_plain_exec_host(self, host):
-        """Make `host` neither an admin nor a submit host, as at most real sites."""
-        self.qconf("-dh", host)
-        self.qconf("-ds", host)
+        """Take away the rights that setup has given `host`."""
+        self.run("qconf", "-dh", host, check=False)
+        self.run("qconf", "-ds", host, check=False)
 
     def add_library_dir(self, path):
         """Let every host find the libraries now in `path`, even without LD_LIBRARY_PATH."""
@@ -400,9 +406,10 @@ class Cluster:
         self.run("sh", "-ec", script, user=ADMIN)
 
     def _configure(self):
-        self.qconf("-as", ",".join(self._hosts))
+        self.qconf("-as", "master")
+        if self.nodes:
+            self._add_exec_hosts(self.nodes)
         for host in self.nodes:
-            self.qconf("-ah", host)
             # An execd kills a finished job's leftovers by their extra group id. The hosts share
             # one kernel, so each needs ids of its own: no two live namespaces share an inode.
             inode = Path("/run/netns", self._space(host)).stat().st_ino
