@@ -47,6 +47,7 @@ class Inventory(Probe, Claimer):
     _verdicts: list[Verdict] | None = None
     _holders: Mapping[str, Holder] = field(default_factory=dict, compare=False, init=False)
     _readings: Sequence[Reading | Fault] = ()
+    _host_troubles: Sequence[str] = ()
 
     @abstractmethod
     def items(self) -> Iterable[Item]:
@@ -109,7 +110,11 @@ class Inventory(Probe, Claimer):
 
     @cached_property
     def marks(self) -> Marks:
-        return Marks(self.site.host_state_dir / self.marks_file)
+        site, name = self.site, self.marks_file
+        return Marks(site.host_state_dir / name, spare=site.host_dir / f"unsaved-{name}")
+
+    def resume(self, key: str) -> None:
+        self.marks.clear(key)
 
     @cached_property
     def _records(self) -> Records:
@@ -141,7 +146,9 @@ class Inventory(Probe, Claimer):
         if self.fence and (failure := fence.recent_failure(host_dir)):
             verdicts = [items.in_doubt(each, failure) for each in verdicts]
         verdicts = self.observed(verdicts)
-        if verdicts != earlier:
+        self.marks.save_spare()
+        before, self._host_troubles = self._host_troubles, list(self.host_troubles())
+        if verdicts != earlier or self._host_troubles != before:
             self._readings = list(self.readings(verdicts))
         self._verdicts = verdicts
         return self._readings
@@ -196,7 +203,12 @@ class Inventory(Probe, Claimer):
         return items.judge(item, holder, mark)
 
     def troubles(self, verdicts: list[Verdict]) -> list[str]:
-        return [f"{self.noun} {each.item.id} {each}" for each in verdicts if each.trouble]
+        of_items = (f"{self.noun} {v.item.id} {v}" for v in verdicts if v.trouble)
+        return [*of_items, *self._host_troubles]
+
+    def host_troubles(self) -> Iterator[str]:
+        """What an administrator should look at, beside single items."""
+        return filter(None, [self.marks.problem])
 
     def readings(self, verdicts: list[Verdict]) -> Iterator[Reading | Fault]:
         for name in self.consumables:

@@ -1,7 +1,8 @@
 """The items that are out of service, by key. It outlasts the agent, and a reboot."""
 
 import time
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -18,27 +19,58 @@ class _File(Struct):
 
 
 class Marks:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    """While `path` cannot be written, as on a full disk, a fault is stored under `spare`."""
+
+    def __init__(self, path: Path, spare: Path) -> None:
+        self._path, self._spare = path, spare
+
+    @property
+    def problem(self) -> str | None:
+        unsaved = f"a fault cannot be saved in {self._path.parent}, so a reboot would forget it"
+        return unsaved if self._spare.exists() else None
 
     def read(self) -> dict[str, Mark]:
-        saved = files.read_record(self._path, _File, VERSION)
-        return saved.marks if saved else {}
+        return _read(self._spare) | _read(self._path)
 
     def add(self, key: str, reason: str, *, drained: bool) -> None:
         """A fault never replaces an earlier mark, least of all an administrator's."""
-        with self._lock():
-            marks = self.read()
-            if drained or key not in marks:
-                self._save(marks | {key: Mark(reason, drained, int(time.time()))})
+        new = {key: Mark(reason, drained, int(time.time()))}
+        try:
+            with _editing(self._path) as marks:
+                marks |= new if drained else new | marks
+        except OSError:
+            if drained:  # The administrator sees the error, and can make room.
+                raise
+            with _editing(self._spare) as marks:
+                marks |= new | marks
+
+    def save_spare(self) -> None:
+        """Moves the spare file's faults to their real place, if there is room now."""
+        if self._spare.exists():
+            with suppress(OSError), _locked(self._spare):
+                with _editing(self._path) as marks:
+                    marks |= _read(self._spare) | marks
+                self._spare.unlink()
 
     def clear(self, key: str) -> None:
-        with self._lock():
-            self._save({own: mark for own, mark in self.read().items() if own != key})
+        for path in (self._spare, self._path):
+            if key in _read(path):
+                with _editing(path) as marks:
+                    marks.pop(key, None)
 
-    def _lock(self) -> AbstractContextManager[object]:
-        files.make_folder(self._path.parent)
-        return files.locked(self._path.with_suffix(".lock"))
 
-    def _save(self, marks: dict[str, Mark]) -> None:
-        files.write_record(self._path, _File(VERSION, marks))
+def _read(path: Path) -> dict[str, Mark]:
+    saved = files.read_record(path, _File, VERSION)
+    return saved.marks if saved else {}
+
+
+def _locked(path: Path) -> AbstractContextManager[object]:
+    files.make_folder(path.parent)
+    return files.locked(path.with_suffix(".lock"))
+
+
+@contextmanager
+def _editing(path: Path) -> Iterator[dict[str, Mark]]:
+    with _locked(path):
+        yield (marks := _read(path))
+        files.write_record(path, _File(VERSION, marks))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from loadsensors.claims import Inventory
+from loadsensors.claims import Inventory, presence
 from loadsensors.claims.items import Verdict
 from loadsensors.cli.common import config_option, json_option, print_json, print_table
 from loadsensors.config.load import load_sound
@@ -72,13 +72,16 @@ def here(config_path: Path | None, kind: type[Inventory] = Inventory) -> list[In
 
 def take_out(named: list[tuple[Inventory, str]], reason: str | None) -> None:
     for probe, key in named:
+        if not presence.marked(probe.site.host_dir) and probe.needs():
+            warning = f"Warning: no sensor has run here as {probe.site.host}. Check $HOST."
+            click.echo(warning, err=True)
         probe.marks.add(key, excerpt(reason or f"by {getpass.getuser()}"), drained=True)
         click.echo(f"{key} is drained")
 
 
 def put_back(named: list[tuple[Inventory, str]]) -> None:
     for probe, key in named:
-        probe.marks.clear(key)
+        probe.resume(key)
         for verdict in (each for each in probe.survey() if each.item.key == key):
             click.echo(f"{key} {excerpt(str(verdict), 400)}")
 

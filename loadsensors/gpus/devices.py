@@ -33,5 +33,9 @@ class Device(Struct):
     is_lost: bool = False
     #: Its compute mode lets in one process at a time.
     is_exclusive: bool = False
+    #: The driver says when it needs a reset, as drivers do from R570.
+    has_recovery_action: bool = False
+    #: Its memory is a NUMA node, as on GH200. Linux keeps such memory after a process ends.
+    is_numa_node: bool = False
     #: In percent.
     utilisation: int | None = None

@@ -22,6 +22,13 @@ MOST_EVENTS = 1000
 _NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
 _NO_SUCH_FEATURE = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 _UNANSWERED = (*_NO_SUCH_FEATURE, pynvml.NVML_ERROR_NO_PERMISSION)
+#: By nvmlDeviceGpuRecoveryAction_t. 0 means that the GPU needs nothing.
+_RECOVERY_ACTIONS = {
+    1: "a reset of the GPU",
+    2: "a reboot",
+    3: "an end to peer-to-peer traffic",
+    4: "a drain and a reset of the GPU",
+}
 
 
 class Driver:
@@ -149,6 +156,7 @@ class Driver:
         device = replace(identity)
         try:
             device.fault = _memory_fault(handle)
+            _judge_recovery_action(handle, device)
             _judge_compute_mode(handle, device)
             mig = _optional(pynvml.nvmlDeviceGetMigMode, handle, absent=_NO_SUCH_FEATURE)
             device.split = bool(mig and mig[0] == pynvml.NVML_DEVICE_MIG_ENABLE)
@@ -169,7 +177,7 @@ class Driver:
         except pynvml.NVMLError as error:
             _failed(device, "cannot read its memory use", error)
         # A process that comes or goes takes memory with it.
-        if device.used is not None and device.used == known.used:
+        if device.used is not None and device.used == known.used and not device.is_numa_node:
             return device
         found: dict[int, int | None] = {}
         for kind in ("Compute", "Graphics", "MPSCompute"):
@@ -195,6 +203,8 @@ def _identify(index: int) -> tuple[Any, Device]:
         device.model = _optional(pynvml.nvmlDeviceGetName, handle)
     device.capability = _optional(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
     device.minor = _optional(pynvml.nvmlDeviceGetMinorNumber, handle)
+    with suppress(pynvml.NVMLError):  # It fails on every GPU whose memory the driver manages.
+        device.is_numa_node = pynvml.nvmlDeviceGetNumaNodeId(handle) >= 0
     return handle, device
 
 
@@ -242,6 +252,20 @@ def _judge_fabric(handle: Any, device: Device) -> bool:
     return False
 
 
+def _judge_recovery_action(handle: Any, device: Device) -> None:
+    wanted = [pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION]
+    fields, action = _optional(pynvml.nvmlDeviceGetFieldValues, handle, wanted), 0
+    if fields and fields[0].nvmlReturn == pynvml.NVML_SUCCESS:
+        device.has_recovery_action, action = True, fields[0].value.uiVal
+    try:
+        pynvml.nvmlDeviceGetUtilizationRates(handle)
+    except pynvml.NVMLError as error:  # On some GPUs, only this call reports it.
+        action = action or int(error.value == pynvml.NVML_ERROR_RESET_REQUIRED)
+    if action and not device.fault:
+        needed = _RECOVERY_ACTIONS.get(action, f"recovery action {action}; see nvidia-smi -q")
+        device.fault = f"the driver asks for {needed}"
+
+
 def _judge_compute_mode(handle: Any, device: Device) -> None:
     mode = _optional(pynvml.nvmlDeviceGetComputeMode, handle)
     device.is_exclusive = mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
@@ -283,7 +307,11 @@ def _memory_fault(handle: Any) -> str | None:
     *_, pending, failed = _optional(pynvml.nvmlDeviceGetRemappedRows, handle) or (0, 0)
     if failed:
         return "a row remap failed; the GPU needs replacing"
-    return "a row remap is pending; reset the GPU" if pending else None
+    if pending:
+        return "a row remap is pending; reset the GPU"
+    if _optional(pynvml.nvmlDeviceGetRetiredPagesPendingStatus, handle):
+        return "a page retirement is pending; reset the GPU"
+    return None
 
 
 def _has_nvidia_hardware() -> bool:

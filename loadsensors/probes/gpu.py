@@ -1,6 +1,7 @@
 import dataclasses
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import product
 from math import inf
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 from loadsensors.claims import Inventory, Item, Job, Needs, Submission
 from loadsensors.claims.items import Holder, Mark, State, Verdict, names
 from loadsensors.claims.records import Record
+from loadsensors.errors import Error
 from loadsensors.gpus import (
     counts,
     fitness,
@@ -28,6 +30,7 @@ from loadsensors.gpus import (
 from loadsensors.gpus.attachment import Attachment, Detached
 from loadsensors.gpus.devices import Device
 from loadsensors.gpus.items import GpuItem, device_of, is_share
+from loadsensors.gpus.known_gpus import KnownGpus
 from loadsensors.gpus.status import Status
 from loadsensors.gridengine import packed, patterns
 from loadsensors.options import Count, Doc, Duration, OptionError, Size
@@ -115,6 +118,10 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
         return Attachment(self.site.host_dir)
 
     @cached_property
+    def known(self) -> KnownGpus:
+        return KnownGpus(self.site.host_state_dir / "known-gpus.json")
+
+    @cached_property
     def clerk(self) -> "Clerk":
         from loadsensors.gpus.clerk import Clerk  # A prolog has no use for it.
 
@@ -178,14 +185,14 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
 
     def sample(self) -> Sequence[Reading | Fault]:
         self._xids, self._utilisations = self._xids or [], self._utilisations or {}
-        before, self._is_modest = (self.clerk.problem, self._is_modest), self.has_had_misfit()
+        was_modest, self._is_modest = self._is_modest, self.has_had_misfit()
         try:
             readings = super().sample()
         except Detached as detached:
             return [Fault(str(detached))]
         if not (verdicts := self._verdicts):
             return readings
-        if (self.clerk.problem, self._is_modest) != before:
+        if self._is_modest != was_modest:
             readings = self._readings = list(self.readings(verdicts))
         kept = self.clerk.tally
         now = Status(list(status.rows(verdicts, self._holders)), kept.obeyed, kept.has_delivered)
@@ -227,12 +234,8 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
     def items(self) -> list[Item]:
         devices = self._devices = self.attachment.devices()
         if devices and self._xids is not None:
-            self._xids += (x for x in self.attachment.driver.xids() if x[1] not in self.ignore_xids)
-            while self._xids:
-                uuid, xid = self._xids[0]
-                self.marks.add(uuid, f"XID {xid}", drained=False)
-                logs.error("GPU taken out of service", gpu=uuid, xid=xid)
-                del self._xids[0]
+            self._xids += self._serious_xids(devices)
+            self._save_xids(self._xids, devices)
         self._add_utilisations(devices)
         gpus, share = list(map(self._item, devices)), self._named("share")
         whole = (gpu for gpu in gpus if not gpu.consumable)
@@ -271,16 +274,30 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
             return Verdict(item, holder, State.SPLIT, "split into MIG instances")
         if not holder:  # Where jobs are given their GPUs, one on any other is trespassing.
             trespassed = self.assign and any(each.job for each in item.users)
-            return replace(verdict, trouble=verdict.trouble or trespassed)
+            # No process is there to be ended, so the GPU may stay busy for ever.
+            is_stuck = bool(item.used_by) and not item.users
+            return replace(verdict, trouble=verdict.trouble or trespassed or is_stuck)
         others = [each for each in item.users if not holder.has(each)]
         if others and not holder.survivors:
             return replace(verdict, reason=f"also used by {names(others)}", trouble=True)
         return verdict
 
-    def troubles(self, verdicts: list[Verdict]) -> list[str]:
-        unlisted = sorted({each.profile for each in self._devices if each.profile} - {*self.mig})
-        extra = [f"not listed under `mig`: {' '.join(unlisted)}"] if unlisted else []
-        return super().troubles(verdicts) + extra + list(filter(None, [self.clerk.problem]))
+    def host_troubles(self) -> Iterator[str]:
+        yield from super().host_troubles()
+        if unlisted := {device.profile for device in self._devices if device.profile} - {*self.mig}:
+            yield f"not listed under `mig`: {' '.join(sorted(unlisted))}"
+        yield from filter(None, [self.clerk.problem])
+        try:
+            for uuid in self.known.missing(self._devices):
+                yield f"{uuid} is missing; if it was removed for good, `gpus resume` that UUID"
+            with suppress(OSError):  # A user who only looks cannot write.
+                self.known.remember(self._devices)
+        except Error as error:
+            yield str(error)
+
+    def resume(self, key: str) -> None:
+        super().resume(key)
+        self.known.forget(key)
 
     def readings(self, verdicts: list[Verdict]) -> Iterator[Reading | Fault]:
         share = self._named("share")
@@ -309,6 +326,24 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
     def _named(self, part: str) -> str:
         return f"{self.name}_{part.replace('+', '_')}"
 
+    def _serious_xids(self, devices: Sequence[Device]) -> Iterator[tuple[str, int]]:
+        judged_by_driver = {device.uuid for device in devices if device.has_recovery_action}
+        for uuid, xid in self.attachment.driver.xids():
+            is_drivers = xid in xids.LEFT_TO_DRIVER and uuid in judged_by_driver
+            if xid not in self.ignore_xids and not is_drivers:
+                logs.error("GPU taken out of service", gpu=uuid, xid=xid)
+                yield uuid, xid
+
+    def _save_xids(self, unsaved: list[tuple[str, int]], devices: Sequence[Device]) -> None:
+        """With every disk full the sample must not fail, since the next worker would not know."""
+        with suppress(OSError):
+            while unsaved:
+                self.marks.add(unsaved[0][0], f"XID {unsaved[0][1]}", drained=False)
+                del unsaved[0]
+        for device, (uuid, xid) in product(devices, unsaved):
+            if uuid in (device.uuid, device.parent):
+                device.fault = f"XID {xid}, which cannot be saved in {self.site.host_state_dir}"
+
     def _add_utilisations(self, devices: Sequence[Device]) -> None:
         if self._utilisations is None:  # A prolog does not ask.
             return
@@ -335,9 +370,9 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
     def _item(self, device: Device) -> GpuItem:
         users = [each for each in device.processes if each.name not in self.ignore_processes]
         used_by = names(users)
-        if not users and device.used and device.used > self.busy_memory:
+        if not users and not device.is_numa_node and (device.used or 0) > self.busy_memory:
             by = names(device.processes) or "a process that cannot be seen from here"
-            used_by = f"{format_size(device.used)} in use by {by}"
+            used_by = f"{format_size(device.used or 0)} in use by {by}"
         # A GPU that is split, like a profile that is not listed, counts for none of ours.
         part = device.profile or "split" * device.split
         consumable = self._named(part) if part else None

@@ -1,10 +1,15 @@
 import json
+import os
+import subprocess
 
+import pynvml
 import pytest
 
 from loadsensors.gpus.picking import pick
-from tests.support.programs import loadsensors, parse_report, write
+from tests.support.programs import loadsensors, parse_report, require, script, write
 from tests.support.waiting import wait_for
+
+ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 @pytest.fixture
@@ -46,6 +51,108 @@ def test_a_hardware_xid_outlasts_a_restart_and_has_a_way_back(agent, driver, gpu
     ]
     assert "is free" in gpus("resume", "1").stdout
     agent.wait_for(gpu="4", gpu_trouble=None)
+
+
+@pytest.mark.parametrize(
+    ("health", "reason"),
+    [
+        ({"recovery_action": 1}, "the driver asks for a reset of the GPU"),
+        ({"recovery_action": 2}, "the driver asks for a reboot"),
+        ({"recovery_action": 4}, "the driver asks for a drain and a reset of the GPU"),
+        ({"recovery_action": 77}, "the driver asks for recovery action 77; see nvidia-smi -q"),
+        ({"retirement_pending": 1}, "a page retirement is pending; reset the GPU"),
+    ],
+)
+def test_a_gpu_that_needs_a_reset_is_out_until_the_driver_is_content(driver, gpus, health, reason):
+    driver.gpus[1].set(capability=(7, 0), **health)
+    assert json.loads(gpus("--json").stdout)[1].items() >= {("state", "sick"), ("reason", reason)}
+    driver.gpus[1].set(**dict.fromkeys(health, 0))
+    assert json.loads(gpus("--json").stdout)[1]["state"] == "free"
+
+
+def test_a_reset_that_only_the_utilisation_call_asks_for_counts(agent, driver):
+    driver.gpus[0].fail("utilisation", pynvml.NVML_ERROR_NOT_SUPPORTED)
+    driver.gpus[1].fail("utilisation", pynvml.NVML_ERROR_RESET_REQUIRED)
+    for call in ("fields", "retired_pages", "numa_node"):
+        driver.gpus[2].fail(call, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+    agent.wait_for(gpu="3", gpu_trouble="GPU 1 is sick: the driver asks for a reset of the GPU")
+    driver.gpus[1].heal()
+    agent.wait_for(gpu="4")
+
+
+@pytest.mark.parametrize(("branch", "free"), [(570, "3"), (550, "2")])
+def test_nvlink_xids_are_left_to_a_driver_that_has_a_recovery_action(
+    driver, path, nvml, start_agent, branch, free
+):
+    driver.set(branch=branch)
+    (agent := start_agent(path, **nvml.env)).wait_for(gpu="4")
+    for harmless in (147, 148, 162, 163, 164, 165):
+        driver.gpus[0].raise_xid(harmless)
+    driver.gpus[1].raise_xid(145)
+    driver.gpus[2].raise_xid(79)
+    assert "GPU 2 is sick" in agent.wait_for(gpu=free)["gpu_trouble"]
+
+
+def test_memory_that_linux_keeps_makes_no_gh200_busy_and_elsewhere_is_a_trouble(
+    driver, path, nvml, start_agent
+):
+    driver.gpus[0].set(numa_node=1, used=9 * 2**30)
+    driver.gpus[1].set(used=9 * 2**30)
+    agent = start_agent(path, **nvml.env)
+    assert agent.wait_for(gpu="3", gpu_troubles="1")["gpu_trouble"].startswith("GPU 1 is busy: 9G")
+    driver.gpus[0].start_process(os.getpid(), memory=0)
+    agent.wait_for(gpu="2")
+
+
+def test_a_gpu_that_is_missing_after_a_reboot_is_named_until_it_is_resumed(nvml, path, gpus):
+    def trouble(count):
+        nvml.host(gpus=count)
+        return parse_report(loadsensors("report", "-c", path, **nvml.env).stdout).get("gpu_trouble")
+
+    last = nvml.host(gpus=4).gpus[3].uuid
+    assert trouble(4) is None and trouble(3).startswith(f"{last} is missing")
+    assert trouble(4) is None and trouble(0).count("is missing") == 4
+    assert trouble(3) and gpus("resume", last).returncode == 0
+    assert trouble(3) is None
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    require(os.geteuid() and "needs root")
+    (folder := tmp_path / "state").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64k", "state", folder], check=True)
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def test_an_xid_outlasts_its_worker_while_state_dir_is_full(
+    driver, config, nvml, start_agent, small_disk
+):
+    path = config(f"probes: {{gpu: {{kind: gpu, interval: 50ms}}}}\nstate_dir: {small_disk}")
+    (agent := start_agent(path, **nvml.env)).wait_for(gpu="4")
+    subprocess.run(["dd", "if=/dev/zero", f"of={small_disk}/filler"], capture_output=True)
+    driver.gpus[1].raise_xid(79)
+    assert "a reboot would forget it" in agent.wait_for(gpu="3", gpu_troubles="2")["gpu_trouble"]
+    agent.python().kill()
+    wait_for(lambda: not agent.workers())
+    agent.wait_for(gpu="3", gpu_total="4")
+    (small_disk / "filler").unlink()
+    agent.wait_for(gpu="3", gpu_trouble="GPU 1 is sick: XID 79")
+    assert "XID 79" in (small_disk / "node1/gpu-health.json").read_text()
+
+
+@pytest.mark.parametrize("shells_name", ["NODE1", "node1-ib", "x86_64-conda-linux-gnu"])
+def test_a_drain_is_stored_under_execds_name_whatever_the_shell_calls_the_host(
+    agent, path, nvml, tmp_path, shells_name
+):
+    (programs := tmp_path / f"root/utilbin/lx-{ARCHITECTURES.get(os.uname().machine)}").mkdir(
+        parents=True
+    )
+    script(programs / "gethostname", "echo node1")
+    env = {**nvml.env, "HOST": shells_name}
+    assert "Check $HOST" in loadsensors("gpus", "drain", "0", "-c", path, **env).stderr
+    loadsensors("gpus", "drain", "1", "-c", path, SGE_ROOT=tmp_path / "root", **env)
+    agent.wait_for(gpu="3")
 
 
 def test_a_drain_stands_until_it_is_resumed(agent, driver, gpus):

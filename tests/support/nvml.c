@@ -27,7 +27,8 @@ enum {
     COMPUTE_V2, COMPUTE_V3, GRAPHICS_V2, GRAPHICS_V3, ECC, REMAPPED_ROWS,
     MIG_MODE, MIG_COUNT, MIG_HANDLE, P2P, TOPOLOGY,
     EVENT_CREATE, EVENT_FREE, EVENT_REGISTER, EVENT_WAIT,
-    MINOR, COMPUTE_MODE, FABRIC, MPS, INSTANCE_ID, DRIVER_VERSION, UTILISATION, CALLS
+    MINOR, COMPUTE_MODE, FABRIC, MPS, INSTANCE_ID, DRIVER_VERSION, UTILISATION,
+    FIELDS, RETIRED_PAGES, NUMA_NODE, CALLS
 };
 
 typedef struct {
@@ -48,6 +49,7 @@ typedef struct {
     uint64_t ecc_errors;
     uint32_t major, minor, remap_failed, remap_pending, mig;
     uint32_t node, compute_mode, fabric_state, fabric_status, utilisation;
+    uint32_t recovery_action, retirement_pending, numa_node;
     uint32_t nvlink[MAX_GPUS], level[MAX_GPUS];
     uint32_t xid_count, xids[MAX_XIDS], xid_instances[MAX_XIDS];
 } Gpu;
@@ -67,6 +69,7 @@ enum {
 };
 enum { EVENT_XID = 8, ECC_UNCORRECTED = 1, P2P_NVLINK = 2, P2P_OK = 0, P2P_NOT_SUPPORTED = 5 };
 
+enum { FIELD_RECOVERY_ACTION = 230, UNSIGNED_INT = 1 };
 typedef char *Handle;
 typedef struct { uint64_t total, free, used; } Memory;
 typedef struct { uint32_t version; uint64_t total, reserved, free, used; } Memory2;
@@ -74,6 +77,7 @@ typedef struct { uint32_t pid; uint64_t memory; uint32_t instance, compute_insta
 typedef struct { Handle device; uint64_t type, data; uint32_t instance, compute_instance; } Event;
 typedef struct { char cluster[16]; uint32_t status, clique; uint8_t state; } Fabric;
 typedef struct { uint32_t version; Fabric fabric; } Fabric2;
+typedef struct { uint32_t id, scope; int64_t at, latency; int type, status; uint64_t value; } Field;
 typedef struct { uint32_t registered[MAX_GPUS], delivered[MAX_GPUS]; } EventSet;
 
 /* A test may link in its own. */
@@ -401,6 +405,34 @@ int nvmlDeviceGetRemappedRows(Handle h, unsigned *corrected, unsigned *uncorrect
     *pending = gpu_of(h)->remap_pending;
     *failed = gpu_of(h)->remap_failed;
     return SUCCESS;
+}
+
+/* Older GPUs retire pages, where Ampere and later remap rows. */
+REPLACEABLE int nvmlDeviceGetRetiredPagesPendingStatus(Handle h, unsigned *pending)
+{
+    TRY(enter_gpu(RETIRED_PAGES, h));
+    *pending = gpu_of(h)->retirement_pending;
+    return needs_ampere(h) ? SUCCESS : NOT_SUPPORTED;
+}
+
+/* The call succeeds even for a field that the driver lacks. Each field has its own status. */
+REPLACEABLE int nvmlDeviceGetFieldValues(Handle h, int count, Field *fields)
+{
+    TRY(enter_gpu(FIELDS, h));
+    for (Field *field = fields; field < fields + count; field++) {
+        int is_known = field->id == FIELD_RECOVERY_ACTION && state->branch >= 570;
+        field->type = UNSIGNED_INT;
+        field->status = is_known ? SUCCESS : NOT_SUPPORTED;
+        field->value = gpu_of(h)->recovery_action;
+    }
+    return SUCCESS;
+}
+
+int nvmlDeviceGetNumaNodeId(Handle h, unsigned *node)
+{
+    TRY(enter_gpu(NUMA_NODE, h));
+    *node = gpu_of(h)->numa_node;
+    return *node ? SUCCESS : NOT_SUPPORTED;
 }
 
 int nvmlDeviceGetComputeMode(Handle h, unsigned *mode)

@@ -53,6 +53,9 @@ CALLS = (
     "instance_id",
     "driver_version",
     "utilisation",
+    "fields",
+    "retired_pages",
+    "numa_node",
 )
 GROUPS = {
     "memory": ("memory_v1", "memory_v2"),
@@ -101,6 +104,9 @@ class _Gpu(ctypes.Structure):
         ("fabric_state", c_uint32),
         ("fabric_status", c_uint32),
         ("utilisation", c_uint32),
+        ("recovery_action", c_uint32),
+        ("retirement_pending", c_uint32),
+        ("numa_node", c_uint32),
         ("nvlink", c_uint32 * _MAX_GPUS),
         ("level", c_uint32 * _MAX_GPUS),
         ("xid_count", c_uint32),
@@ -283,7 +289,8 @@ class Gpu(Device):
 
     def set(self, *, capability=None, used=None, model=None, memory=None, **health):
         """`health` has ecc_errors (uncorrected ones), remap_failed, remap_pending, compute_mode,
-        fabric_state, fabric_status and utilisation. Below capability 8 there is no remapping or MIG."""
+        fabric_state, fabric_status, utilisation, recovery_action, retirement_pending and numa_node.
+        Below capability 8 there is no remapping or MIG."""
         super().set(used=used, model=model, memory=memory)
         if capability is not None:
             self._gpu.major, self._gpu.minor = capability

@@ -69,8 +69,10 @@ def _named(config_path: Path | None, names: list[str]) -> list[tuple[Inventory, 
     if not names:
         return []
     probe = local_probe(config_path)
-    by_index = {v.item.id: device_of(v.item).uuid for v in probe.survey() if not is_share(v.item)}
-    return [(probe, _uuid(name, by_index, [*probe.marks.read()], "this host")) for name in names]
+    devices = {v.item.id: device_of(v.item) for v in probe.survey() if not is_share(v.item)}
+    by_index = {index: device.uuid for index, device in devices.items()}
+    absent = [*probe.marks.read(), *probe.known.missing(list(devices.values()))]
+    return [(probe, _uuid(name, by_index, absent, "this host")) for name in names]
 
 
 def _order(config_path: Path | None, named: dict[str, list[str]], reason: str | None) -> None:
