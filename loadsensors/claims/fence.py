@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -74,12 +74,34 @@ def enclose_task(host_dir: Path, task: ActiveJob, fence: Fence, caller: int) -> 
                 made.take(pid)
 
 
+def inmates(host_dir: Path, name: str, suspects: Iterable[int] = ()) -> list[int]:
+    """The processes in the fence of this name."""
+    own = (path for path in _made(host_dir) if processes.is_within(name, [path.name]))
+    listed = [cgroups.members(path) for path in own]
+    if listed and None not in listed:
+        return [pid for members in listed for pid in members or ()]
+    return processes.fenced_by(name, suspects)  # The links are lost if `run_dir` is deleted.
+
+
+def inmates_of_shepherd(host_dir: Path, shepherd: str, started: str) -> list[int]:
+    with suppress(FileNotFoundError):
+        return inmates(host_dir, (host_dir / MADE / f"{shepherd}-{started}").readlink().name)
+    return []
+
+
+def _made(host_dir: Path) -> Iterator[Path]:
+    for link in (host_dir / MADE).glob("*"):
+        with suppress(FileNotFoundError):
+            yield link.readlink()
+
+
 def sweep(host_dir: Path) -> None:
     """Removes the cgroups whose shepherds have ended. The kernel keeps one that has processes."""
     for link in (host_dir / MADE).glob("*"):
         with suppress(OSError):
             shepherd, _, started = link.name.partition("-")
-            if str(processes.start_time(int(shepherd))) != started:
+            has_ended = str(processes.start_time(int(shepherd))) != started
+            if has_ended and cgroups.members(link.readlink()) == []:
                 with suppress(FileNotFoundError):
                     link.readlink().rmdir()
                 link.unlink()

@@ -14,6 +14,8 @@ from loadsensors.runtime.sockets import user_name
 from loadsensors.text import decode
 from loadsensors.text.units import format_size
 
+MOST_LISTINGS = 100
+
 
 class Process(Struct, frozen=True):
     pid: int
@@ -44,19 +46,26 @@ def identify(pid: int) -> Process:
     return Process(pid, name, user, job, cgroups=cgroups.names_of(pid))
 
 
-def survivors(
-    folder: Path, group: int, owner: str, suspects: Iterable[int] = ()
-) -> list[int] | None:
-    """What is left of the job that had this spool folder and extra group id.
+def survivors(folder: Path, group: int, owner: str, suspects: Iterable[int] = ()) -> list[int]:
+    """What is left of the job that had this spool folder and extra group id, and of its hooks.
 
-    None while the id is another job's. While one of the `suspects` lives, no others are sought.
+    While one of the `suspects` is left, no others are sought.
     """
-    if not group:  # Open Cluster Scheduler 9.1 may give none. 0 is root's, and never a job's.
-        return _naming(folder, owner, suspects) or _naming(folder, owner, _all())
-    if known := [pid for pid in suspects if group in _groups_of(pid)]:
-        return known
-    found = [pid for pid in _all() if group in _groups_of(pid)]
-    return None if found and group in _groups_in_use(folder.parent, but=folder) else found
+    try:  # A later try of the job has the same folder.
+        later_shepherd = int((folder / "pid").read_text())
+    except (OSError, ValueError):
+        later_shepherd = 0
+    # Open Cluster Scheduler 9.1 may give no group id. A hook runs as root, and never has the id.
+    users = {"root"} if group else {"root", owner}
+
+    def is_left(pid: int) -> bool:
+        if group and group in _groups_of(pid):
+            is_its = not _is_another_jobs(pid, group, folder)
+        else:
+            is_its = _user_of(pid) in users and _spool_of(pid).is_relative_to(folder)
+        return is_its and not (later_shepherd and descends_from(pid, later_shepherd))
+
+    return list(filter(is_left, suspects)) or list(filter(is_left, _all()))
 
 
 def fenced_by(fence: str, suspects: Iterable[int] = ()) -> list[int]:
@@ -100,7 +109,13 @@ def environment_of(pid: int) -> dict[str, str]:
 
 
 def _all() -> Iterator[int]:
-    return map(int, filter(str.isdigit, os.listdir("/proc")))
+    """It lists /proc until no new process appears, or it would miss one that forks and exits."""
+    seen: set[int] = set()
+    for _ in range(MOST_LISTINGS):
+        if not (new := set(map(int, filter(str.isdigit, os.listdir("/proc")))) - seen):
+            return
+        yield from sorted(new, reverse=True)
+        seen |= new
 
 
 def _status(pid: int, field: str) -> str:
@@ -117,27 +132,23 @@ def _groups_of(pid: int) -> set[int]:
     return set(map(int, _status(pid, "Groups").split()))
 
 
-def _groups_in_use(active_jobs: Path, but: Path) -> set[int]:
-    """The extra group ids of the other jobs. execd gives a finished job's id out again."""
-    found = set()
-    for name in glob.glob("**/addgrpid", root_dir=active_jobs, recursive=True):
+def _user_of(pid: int) -> str | None:
+    ids = _status(pid, "Uid").split()
+    return user_name(int(ids[0])) if ids else None
+
+
+def _spool_of(pid: int) -> Path:
+    with suppress(OSError):
+        return Path(environment_of(pid).get("SGE_JOB_SPOOL_DIR", ""))
+    return Path()
+
+
+def _is_another_jobs(pid: int, group: int, folder: Path) -> bool:
+    """execd gives a finished job's group id out again."""
+    for name in glob.glob("**/addgrpid", root_dir=folder.parent, recursive=True):
+        other = (folder.parent / name).parent
         with suppress(OSError, ValueError):
-            if but not in (path := active_jobs / name).parents:
-                found.add(int(path.read_text()))
-    return found
-
-
-def _naming(folder: Path, owner: str, pids: Iterable[int]) -> list[int]:
-    """The owner's processes that have the folder in their environment, and are no later try's."""
-    found, shepherd = [], 0
-    with suppress(OSError, ValueError):
-        shepherd = int((folder / "pid").read_text())
-    for pid in pids:
-        with suppress(OSError, IndexError):
-            if (
-                user_name(int(_status(pid, "Uid").split()[0])) == owner
-                and Path(environment_of(pid).get("SGE_JOB_SPOOL_DIR", "")).is_relative_to(folder)
-                and not (shepherd and descends_from(pid, shepherd))
-            ):
-                found.append(pid)
-    return found
+            if not other.is_relative_to(folder) and int((other / "addgrpid").read_text()) == group:
+                shepherd = int((other / "pid").read_text())
+                return _spool_of(pid) == other or descends_from(pid, shepherd)
+    return False

@@ -8,9 +8,10 @@ from urllib.parse import quote
 
 from loadsensors.cells import munge
 from loadsensors.cells.client import Client
-from loadsensors.cells.model import Lease, PoolView, Survivors
+from loadsensors.cells.model import Attempt, Lease, PoolView, Survivors
 from loadsensors.cells.transport import Transport, check_url
 from loadsensors.cells.trust import ANYONE
+from loadsensors.claims import fence
 from loadsensors.errors import Error, NotFound
 from loadsensors.gridengine import processes
 from loadsensors.gridengine.hosts import same_host
@@ -75,9 +76,7 @@ class Cells(Probe, kind="cells", interval="5s"):
             if not lease.booking or not same_host(lease.booking.attempt.host, self.site.host):
                 continue
             attempt = lease.booking.attempt
-            pids = processes.survivors(Path(attempt.folder), attempt.group, lease.owner)
-            if pids is None:
-                continue
+            pids = self._left_of(attempt, lease.owner)
             transport = Transport(
                 self.url, self.timeout / 2, 0, str(self.munge_socket or ""), [ANYONE], self.ca
             )
@@ -88,6 +87,14 @@ class Cells(Probe, kind="cells", interval="5s"):
                     transport.call("POST", target, type(None), told)
             except Error as error:
                 yield Fault(f"cannot tell the server about job {lease.job}: {error}")
+
+    def _left_of(self, attempt: Attempt, owner: str) -> list[int]:
+        """After `qmod -rj` or `qdel -f`, the shepherd lives on until the site's epilog is done."""
+        shepherd, _, started = attempt.shepherd.partition(".")
+        if str(processes.start_time(int(shepherd))) == started:
+            return [int(shepherd)]
+        fenced = fence.inmates_of_shepherd(self.site.host_dir, shepherd, started)
+        return fenced or processes.survivors(Path(attempt.folder), attempt.group, owner)
 
     def _ask(self, after: int | None, seconds: float) -> PoolView | Error:
         try:

@@ -1,6 +1,8 @@
 """Cgroups that deny devices, under v1 and v2."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
@@ -57,6 +59,20 @@ def of(pid: int) -> Cgroup:
                 if (found.folder / "cgroup.procs").exists():  # Else another mount hides it.
                     return found
     raise Error("neither cgroup v2 nor the `devices` controller of v1 is mounted")
+
+
+def members(folder: Path) -> list[int] | None:
+    """The processes in a cgroup and below it. None if cgroups are not mounted for us.
+
+    Unlike a scan of /proc, this cannot miss a process that forks and exits again and again.
+    """
+    if not any((parent / "cgroup.procs").exists() for parent in folder.parents):
+        return None
+    found: list[int] = []
+    for below, _, _ in os.walk(folder):
+        with suppress(OSError):  # It has just been removed.
+            found += map(int, Path(below, "cgroup.procs").read_text().split())
+    return found
 
 
 def names_of(pid: int) -> tuple[str, ...]:

@@ -222,3 +222,28 @@ def test_a_job_that_systemd_will_move_finds_its_scope_fenced(start):
     )
     assert shown.splitlines() == ["ctl gpu0", "ocs.1.scope"]
     wait_for(lambda: site.cgroups.children() == ["ocs.slice", "ocs.slice/ocs-jobs.slice"])
+
+
+RESPAWNING = """
+import os, sys, time
+while os.path.exists(sys.argv[1]):
+    time.sleep(0.001)
+    if os.fork():
+        os._exit(0)
+"""
+
+
+def test_a_daemon_that_respawns_itself_keeps_its_jobs_gpus(start):
+    site = start(nodes=1)
+    site.set_global(execd_params="ENABLE_ADDGRP_KILL=false")
+    site.setup(FENCED)
+    alive, daemon = write(site.home / "alive", ""), write(site.home / "daemon.py", RESPAWNING)
+    detach = f"setsid env -i /usr/bin/python3 {daemon} {alive} & sleep 1"
+    assert site.runs("-l", "gpu=4", script=detach) == ""
+    try:
+        wait_for(lambda: "is gone" in site.load_values("node1").get("gpu_trouble", ""))
+        looks = (site.loadsensors("gpus", host="node1").stdout for _ in range(3))
+        assert not any("free" in listed for listed in looks)
+    finally:
+        alive.unlink()
+    site.wait_for_values(gpu_free="4")

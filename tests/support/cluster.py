@@ -511,10 +511,11 @@ class Cluster:
             **self.env,
             **(env or {}),
         }
+        mount = self.cgroups.mount() if self.cgroups else ""
         # Each step execs the next. The variables come last, so that they cannot upset a step.
         return [
             *("ip", "netns", "exec", self._space(host)),
-            *("unshare", "--uts", "sh", "-c", 'hostname "$0" && exec "$@"', host),
+            *("unshare", "--uts", "sh", "-c", f'{mount}hostname "$0" && exec "$@"', host),
             *("setpriv", f"--reuid={account.pw_uid}", f"--regid={account.pw_gid}", "--init-groups"),
             *("env", "-i", *(f"{name}={value}" for name, value in variables.items())),
             *map(str, argv),

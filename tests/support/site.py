@@ -19,7 +19,8 @@ class Site(Cluster):
         self.programs = programs
 
     def configure(self, text):
-        own = f"run_dir: {self.dir}/run\nlog: {{file: {self.dir}/loadsensors.log}}\n"
+        own = f"run_dir: {self.dir}/run\nstate_dir: {self.dir}/run\n"
+        own += f"log: {{file: {self.dir}/loadsensors.log}}\n"
         return write(self.common / "loadsensors.yaml", f"{textwrap.dedent(text)}\n{own}")
 
     def log(self):
