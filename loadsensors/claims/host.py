@@ -39,16 +39,18 @@ def claim(inventories: Sequence[Inventory], job: Job, lost: Sequence[Span] = ())
     with records.locked(job.spool):
         if earlier := _earlier(inventories, job):
             return earlier
+        present: list[str] = []
         for inventory in asked:
             taken = {
                 key for item in items for key in item.keys
             }  # Two probes may list the same thing.
             verdicts = [each for each in inventory.survey() if taken.isdisjoint(each.item.keys)]
+            present += [verdict.item.key or "" for verdict in verdicts]
             booked |= (own := choosing.choose(inventory, verdicts, job))
             items += [v.item for v in verdicts if any(v.item in each for each in own.values())]
         variables = _variables(inventories, job, booked, items)
         given = Given(variables, fence_for(inventories, job.spool, items, lost), items)
-        records.add(job.spool, booked, variables, given.fence)
+        records.add(job.spool, booked, variables, given.fence, present)
     return given
 
 

@@ -53,6 +53,8 @@ class Holder(Struct, frozen=True):
     fence: str | None = None
     #: When it was given. 0 if its record does not say.
     since: float = 0.0
+    #: The keys of all that the host had then.
+    beside: tuple[str, ...] = ()
 
     def has(self, process: Process) -> bool:
         """Without a fence, it goes by what the process says, and in doubt is true."""

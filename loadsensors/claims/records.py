@@ -8,7 +8,7 @@ import glob
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -16,7 +16,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from loadsensors.claims.fence import Fence
+from loadsensors.claims.fence import Fence, inmates
 from loadsensors.claims.items import Holder, Item
 from loadsensors.errors import Busy
 from loadsensors.gridengine import processes
@@ -48,12 +48,15 @@ class Record(Struct):
     booked: dict[str, list[str]] = {}
     fence: Fence | None = None
     since: float = 0.0
+    #: The keys of all that the host had when the job started.
+    beside: tuple[str, ...] = ()
 
     def holder(self, key: str, survivors: tuple[Process, ...]) -> Holder:
         booked_as = tuple(name for name, keys in self.booked.items() if key in keys)
         fence = self.fence.name if self.fence else None
+        given_as = self.given_as.get(key)
         return Holder(
-            self.job, self.owner, survivors, self.given_as.get(key), booked_as, fence, self.since
+            self.job, self.owner, survivors, given_as, booked_as, fence, self.since, self.beside
         )
 
     def is_running(self) -> bool:
@@ -144,6 +147,7 @@ class Records:
         booked: dict[str, list[Item]],
         variables: dict[str, str],
         fence: Fence | None,
+        beside: Sequence[str],
     ) -> None:
         shepherd = (
             None if job.is_parallel_task else (job.shepherd, processes.start_time(job.shepherd))
@@ -152,7 +156,9 @@ class Records:
         keys = {name: [item.key or "" for item in own] for name, own in booked.items()}
         whose = job.key, job.owner, str(job.job_folder), _boot(), job.group, shepherd
         taken = list({key: None for own in booked.values() for item in own for key in item.keys})
-        record = Record(VERSION, *whose, taken, variables, given, keys, fence, time.time())
+        record = Record(
+            VERSION, *whose, taken, variables, given, keys, fence, time.time(), (*beside,)
+        )
         name = f"{job.key}-{job.shepherd}.json"
         with suppress(OSError):  # The service's unit may see the spool read-only.
             job.leave_note(name, msgspec.json.encode(record))
@@ -170,7 +176,7 @@ class Records:
         known = {each.pid: each for each in self._survivors.get(path, ())}
         pids = None
         if record.boot == _boot() and record.fence:
-            pids = processes.fenced_by(record.fence.name, known)
+            pids = inmates(self._folder.parent, record.fence.name, known)
         elif record.boot == _boot():
             pids = processes.survivors(Path(record.folder), record.group, record.owner, known)
         self._survivors[path] = tuple(known.get(pid) or identify(pid) for pid in (pids or [])[:5])

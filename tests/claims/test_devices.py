@@ -65,6 +65,18 @@ def test_a_node_that_vanishes_is_not_offered_and_its_job_is_told_of(tmp_path, no
     assert host.start(fpga=1)["SGE_HGR_fpga"] == "x10"
 
 
+def test_a_device_that_comes_back_under_a_new_number_is_still_its_jobs(tmp_path, nodes):
+    host = Host(tmp_path, make_probe("devices", "tpu", paths=f"{nodes}/x*"))
+    job = host.start(tpu=1)
+    (nodes / "x0").rename(nodes / "x1")
+    assert "x1 is unknown: it may be job 1.1's x0" in host.sample()["tpu_trouble"]
+    assert host.start(tpu=2)["SGE_HGR_tpu"] == "x2 x10"
+    with pytest.raises(Busy):
+        host.start(tpu=1)
+    host.end(job)
+    assert host.start(tpu=1)["SGE_HGR_tpu"] == "x1"
+
+
 def test_with_a_fence_a_plain_file_is_not_offered(tmp_path, nodes):
     (nodes / "x1").symlink_to("/dev/null")
     values = Host(tmp_path, make_probe("devices", "fpga", paths=nodes / "x?", fence=True)).sample()
