@@ -7,6 +7,7 @@ import pwd
 import re
 import select
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
@@ -136,13 +137,13 @@ def kill_tree(process: "subprocess.Popen[bytes]") -> None:
         process.wait(0.1)
 
 
-def kill_descendants(pid: int) -> None:
+def kill_descendants(pid: int, number: int = signal.SIGKILL) -> None:
     import psutil
 
     with suppress(psutil.Error):
         for descendant in psutil.Process(pid).children(recursive=True):
             with suppress(psutil.Error):
-                descendant.kill()
+                descendant.send_signal(number)
 
 
 def adopt_orphans() -> None:

@@ -58,16 +58,27 @@ def test_a_command_that_cannot_start_keeps_no_cell(server):
     assert states(server) == {"free": "c[1-4]"}
 
 
-def test_the_lease_is_renewed_while_run_lives_and_expires_once_it_is_killed(server):
-    with running(server, "--for", "4s") as run:
+def test_the_lease_is_renewed_while_run_lives(server):
+    with running(server, "--for", "4s"):
         (first,) = view(server).leases
         wait_for(lambda: view(server).leases[0].expires > first.expires + 1.5)
-        (command,) = psutil.Process(run.pid).children()
-        run.kill()
-        wait_for(lambda: not is_alive(command))
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("is_inner", [False, True])
+def test_a_scripts_children_are_gone_before_the_cell_is_free(server, number, is_inner):
+    stubborn = "setsid sh -c 'trap \"\" TERM; echo $$; exec sleep 600' & sleep 600; true"
+    with background(server, "run", "--ids", "c1", "--for", "4s", "--", "sh", "-c", stubborn) as run:
+        daemon, outer = psutil.Process(int(run.stdout.readline())), psutil.Process(run.pid)
+        (outer.children()[0] if is_inner else outer).send_signal(number)
         wait_for_states(server, free="c[1-4]")
-    with closing(server.client()) as client:
-        assert [use.outcome for use in client.history().uses] == ["expired"]
+        assert not is_alive(daemon)
+
+
+def test_what_a_command_leaves_behind_is_ended_and_its_status_stands(server):
+    done = server.cells("run", "--count", 1, "--", "sh", "-c", "sleep 600 & echo $!; exit 7")
+    assert done.returncode == 7 and "has left processes" in done.stderr
+    assert not psutil.pid_exists(int(done.stdout))
 
 
 def test_signals_reach_the_command_and_the_cells_come_back(server):

@@ -84,6 +84,6 @@ def background(server, command, *arguments, env=None, **options):
             yield process
         finally:
             if process.poll() is None:
-                for child in psutil.Process(process.pid).children():
+                for child in psutil.Process(process.pid).children(recursive=True):
                     child.kill()
                 process.kill()

@@ -1,11 +1,12 @@
 import copy
-import ctypes
 import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import click
 
@@ -20,7 +21,6 @@ from loadsensors.runtime import commands
 PASSED_ON = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 TIME_TO_STOP = 10
 LOOK_EVERY = 0.1
-_PR_SET_PDEATHSIG = 1
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -30,7 +30,7 @@ _PR_SET_PDEATHSIG = 1
     "seconds",
     default="1m",
     show_default=True,
-    help="How long the lease outlives a killed `run`.",
+    help="How long the lease lasts without a renewal, as after a crash of this host.",
 )
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
@@ -39,59 +39,116 @@ def run(
     """Hold cells for as long as COMMAND runs. It finds their ids in SGE_HGR_<pool>."""
     lease = take(seconds)
     client.close()
-    renewal = Renewal(copy.deepcopy(client), lease, lambda said: click.echo(said, err=True))
+    # Two processes watch the command, so that kill -9 of either leaves one to end it.
+    outer, signals = os.getpid(), _Signals()
+    commands.adopt_orphans()
+    if inner := signals.fork():
+        signals.pass_to(partial(os.kill, inner))
+        status = os.waitstatus_to_exitcode(os.waitpid(inner, 0)[1])
+        signals.pass_to(lambda _: None)
+        _end_the_rest(0)
+    else:
+        status = _hold(client, lease, command, signals, lambda: os.getppid() != outer)
+    sys.exit(status if status >= 0 else 128 - status)
+
+
+class _Signals:
+    """Passes signals on. One that comes before there is anybody to get it is kept until then."""
+
+    def __init__(self) -> None:
+        self._send: Callable[[int], None] | None = None
+        self._early: list[int] = []
+
+    def fork(self) -> int:
+        numbers = [getattr(signal, name) for name in PASSED_ON]
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+        for number in numbers:
+            if signal.getsignal(number) != signal.SIG_IGN:  # Under nohup, the command inherits it.
+                signal.signal(number, self._hear)
+        pid = os.fork()
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        return pid
+
+    def pass_to(self, send: Callable[[int], None]) -> None:
+        self._send = send
+        while self._early:
+            send(self._early.pop(0))
+
+    def _hear(self, number: int, _: object) -> None:
+        if not self._send:
+            self._early.append(number)
+        elif number not in (signal.SIGINT, signal.SIGQUIT) or not _is_in_foreground():
+            with suppress(ProcessLookupError):
+                self._send(number)
+
+
+def _hold(
+    client: Client,
+    lease: Lease,
+    command: tuple[str, ...],
+    signals: _Signals,
+    was_killed: Callable[[], bool],
+) -> int:
+    renewal = Renewal(copy.deepcopy(client), lease, _warn)
+    commands.adopt_orphans()
     try:
         env = {granted_variable(lease.pool): " ".join(lease.cells), "LOADSENSORS_LEASE": lease.id}
-        status = _supervise(_start(command, env), renewal)
+        process = commands.start(command, env=env)
+        signals.pass_to(process.send_signal)
+        return _supervise(process, renewal, was_killed)
     finally:
         try:
             with suppress(NotFound):
                 if not renewal.is_failing:  # Or we would wait for a server that does not answer.
                     client.release(lease.id)
         except Error as error:
-            click.echo(f"the lease {lease.id} is left to expire: {error}", err=True)
-    sys.exit(status if status >= 0 else 128 - status)
+            _warn(f"the lease {lease.id} is left to expire: {error}")
 
 
-def _start(command: tuple[str, ...], env: dict[str, str]) -> "subprocess.Popen[bytes]":
-    """The handlers come first, or an early signal would leave the command running unwatched."""
-    process: subprocess.Popen[bytes] | None = None
-    early: list[int] = []
-
-    def pass_on(number: int, _: object) -> None:
-        if not process:
-            early.append(number)
-        elif number not in (signal.SIGINT, signal.SIGQUIT) or not _is_in_foreground():
-            process.send_signal(number)
-
-    for number in (getattr(signal, name) for name in PASSED_ON):
-        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup: the command inherits it.
-            signal.signal(number, pass_on)
-    commands.adopt_orphans()  # They too must be off the cells before the lease ends.
-    process = commands.start(command, env=env, preexec_fn=_end_with_parent)
-    for number in early:
-        process.send_signal(number)
-    return process
-
-
-def _end_with_parent() -> None:
-    """If we are killed the lease expires, and the command must be off its cells by then."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
-
-
-def _supervise(process: "subprocess.Popen[bytes]", renewal: Renewal) -> int:
+def _supervise(
+    process: "subprocess.Popen[bytes]", renewal: Renewal, was_killed: Callable[[], bool]
+) -> int:
     renewal.start()
-    while not (reason := renewal.reason_to_stop()):
+    while not (reason := "`cells run` was killed" if was_killed() else renewal.reason_to_stop()):
         with suppress(subprocess.TimeoutExpired):
-            return process.wait(LOOK_EVERY)
+            status = process.wait(LOOK_EVERY)
+            _end_the_rest(min(renewal.time_to_stop(), TIME_TO_STOP))
+            return status
         while (orphan := commands.next_ended()) and orphan != process.pid:
             os.waitpid(orphan, 0)
-    click.echo(f"{reason}, so the command is stopped", err=True)
+    _warn(f"{reason}, so the command is stopped")
+    deadline = time.monotonic() + min(renewal.time_to_stop(), TIME_TO_STOP)
     process.terminate()
     with suppress(subprocess.TimeoutExpired):
-        process.wait(min(renewal.time_to_stop(), TIME_TO_STOP))
-    commands.kill_descendants(os.getpid())
+        process.wait(deadline - time.monotonic())
+    _end_the_rest(deadline - time.monotonic())
     return 1
+
+
+def _end_the_rest(seconds: float) -> None:
+    """Returns only when all that the command started is off the cells. They get so long to stop."""
+    deadline = time.monotonic() + seconds
+    if _has_children():
+        _warn("the command has left processes, which are now ended")
+        commands.kill_descendants(os.getpid(), signal.SIGTERM)
+    while _has_children():
+        if time.monotonic() > deadline:
+            commands.kill_descendants(os.getpid())
+        time.sleep(LOOK_EVERY / 10)
+
+
+def _has_children() -> bool:
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _warn(message: str) -> None:
+    with suppress(OSError):  # Whoever read our output may have been killed with us.
+        click.echo(message, err=True)
 
 
 def _is_in_foreground() -> bool:
