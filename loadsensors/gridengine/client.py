@@ -17,6 +17,10 @@ class NoSuchGroup(GridEngineError):
     pass
 
 
+class NoRight(GridEngineError):
+    """This host is neither a submit host nor an admin host."""
+
+
 def run(program: str, *arguments: str, timeout: float = TIMEOUT) -> commands.Finished:
     env = {"SGE_SINGLE_LINE": "1", "SGE_ROOT": str(install.root() or "")}
     try:
@@ -37,7 +41,8 @@ def call(program: str, *arguments: str, timeout: float = TIMEOUT) -> str:
 
 def refusal(program: str, done: commands.Finished) -> GridEngineError:
     said = excerpt(done.stderr or done.stdout, 300) or f"exit status {done.status}"
-    return GridEngineError(f"{program} {done.argv[1]}: {said}")
+    kind = NoRight if "neither submit nor admin" in said else GridEngineError
+    return kind(f"{program} {done.argv[1]}: {said}")
 
 
 def names(option: str) -> list[str]:

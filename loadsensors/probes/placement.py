@@ -63,9 +63,12 @@ class Placement:
 
 class _Membership:
     def __init__(self, probe: Probe, hosts: Sequence[str] | None, is_lenient: bool = False) -> None:
-        """If lenient, a group that does not exist is empty, so that a typo closes no host."""
+        """If lenient, a group is empty while it does not exist, or this host may not ask for it.
+
+        So an edit of `on_hosts` closes no host, even with a typo or before setup has run again.
+        """
         self._probe, self._hosts, self._error = probe, hosts, ""
-        self._passed_over = (client.NoSuchGroup,) * is_lenient
+        self._passed_over = (client.NoSuchGroup, client.NoRight) * is_lenient
         self._member = _is_named(probe.site.host, hosts)
         self._ask_at = 0.0 if self._member is None else inf
 

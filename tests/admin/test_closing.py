@@ -53,6 +53,8 @@ def test_a_careless_administrator_does_not_close_the_cluster(start_cluster):
 
     site.configure(heat % (61, 'on_hosts: {"@bgi": {max: 90}}'))
     site.wait_for_values(heat="61", loadsensors_alarm="0")
+    assert "not set up: submithost node1" in findings(site)
+    site.qconf("-as", "node1")
     assert findings(site) == ": probes.heat names @bgi, and there is no such host group"
 
     site._load("-Aq", site.qconf("-sq", "all.q").replace("all.q", "copy.q"))

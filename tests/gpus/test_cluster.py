@@ -165,7 +165,6 @@ def test_a_mere_submit_host_sees_every_gpu(start_cluster):
     site = start_cluster()
     site.add_gpus(node1=16)
     site.setup("probes: {gpu: {kind: gpu}}")
-    site.qconf("-dh", "node2")
 
     def listed(**where):
         return site.loadsensors("gpus", "--cluster", **where).stdout

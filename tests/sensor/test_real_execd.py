@@ -111,6 +111,7 @@ def test_by_hand_the_host_and_its_groups_come_from_grid_engine(cluster, installe
         done = cluster.run(installed / "loadsensors", "report", host=host, check=False)
         return parse_report(done.stdout, host)
 
+    cluster.qconf("-as", "node1")
     assert report("node1")["member"] == "1"
     assert "member" not in report("master")
     cluster.make_plain_exec_host("node1")
