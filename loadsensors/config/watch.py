@@ -1,53 +1,25 @@
-"""Follows the config file as it is edited."""
+"""A config follower for a program with an event loop, which must never wait for the file."""
 
 import os
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
-from loadsensors.config import source
-from loadsensors.config.load import built_in, from_content
-from loadsensors.config.model import Config
-from loadsensors.errors import ConfigError
+from loadsensors.config.follower import CHECK_EVERY, ConfigFollower
 from loadsensors.runtime import logs
 from loadsensors.runtime.loop import Loop
 
-CHECK_EVERY = 1.0
-#: A file that is being written may parse, and lack half its probes.
-SETTLE = 0.1
 
-
-class _Snapshot(NamedTuple):
-    """All that the loop needs of the file, so that it need not touch the file system."""
-
-    path: Path | None
-    version: object
-    content: bytes = b""
-    error: str | None = None
-
-    def load(self) -> Config:
-        if self.error:
-            raise ConfigError(self.error)
-        return from_content(self.content, self.path) if self.path else built_in()
-
-
-class ConfigWatch:
-    """Calls `on_change` after each attempt to load. `config` has the last good of each part.
-
-    `error` is for a file of which nothing can be used.
-    """
+class ConfigWatch(ConfigFollower):
+    """Calls `on_change` after each attempt to load."""
 
     def __init__(self, loop: Loop, path: Path | None, on_change: Callable[[], None]) -> None:
-        self.config: Config | None = None
-        self.error: str | None = None
+        super().__init__(path)
         #: Some probe or pool has had a fault since the start, so we do not know all there are.
         self.is_incomplete = True
-        self._named = path
         self._on_change = on_change
         self._has_never_been_whole = True
-        self._latest = _Snapshot(path, version=None)
         self._changed = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         loop.add_reader(self._changed, self._take_up_change)
 
@@ -63,7 +35,7 @@ class ConfigWatch:
         threading.Thread(target=self._poll, daemon=True).start()
 
     def reload(self) -> None:
-        self._latest = self._snapshot()
+        self.read()
         self._load_latest()
 
     def _take_up_change(self) -> None:
@@ -76,46 +48,18 @@ class ConfigWatch:
             logs.info("config reloaded", config=self.config.source)
 
     def _load_latest(self) -> None:
-        try:
-            self._adopt(self._latest.load())
-        except ConfigError as error:
-            self.error = str(error)
+        self.load()
+        if self.config and not self.error:
+            faults = self.config.faults
+            self._has_never_been_whole &= bool(faults)
+            self.is_incomplete &= any(map(faults.within, ("probes", "cell_server")))
         self._on_change()
         for fault in self.faults:
             logs.error("config refused", reason=fault)
-
-    def _adopt(self, config: Config) -> None:
-        if self.config:
-            config.fall_back_on(self.config)
-        self.config, self.error = config, None
-        self._has_never_been_whole &= bool(config.faults)
-        self.is_incomplete &= any(map(config.faults.within, ("probes", "cell_server")))
 
     def _poll(self) -> None:
         """In a thread: on a dead NFS mount it hangs, and execd keeps a hung sensor's values."""
         while True:
             time.sleep(CHECK_EVERY)
-            seen = self._latest
-            if not seen.error and source.version_of(self._path()) == seen.version:
-                continue
-            while (current := self._snapshot()) != seen:
-                seen = current
-                time.sleep(SETTLE)
-            if seen != self._latest:
-                self._latest = seen
+            if self.has_changed():
                 os.eventfd_write(self._changed, 1)
-
-    def _snapshot(self) -> _Snapshot:
-        path = self._path()
-        found = _Snapshot(path, source.version_of(path))
-        try:
-            if path and os.path.exists(path) and not os.path.isfile(path):
-                raise ConfigError(f"{path}: not a regular file")  # A pipe would hang the reader.
-            return found._replace(content=source.content_of(path)) if path else found
-        except ConfigError as error:
-            return found._replace(error=str(error))
-
-    def _path(self) -> Path | None:
-        found, in_use = self._named or source.locate(), self.config and self.config.path
-        # A config that vanishes, as with its mount, is an error and no reason to take a later one.
-        return in_use if in_use and found in (source.SYSTEM_CONFIG, None) else found

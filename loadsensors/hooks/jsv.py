@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from loadsensors.claims import Claimer, Needs, Submission
-from loadsensors.config.load import broken, load_sound
-from loadsensors.config.source import version_of
+from loadsensors.config.follower import ConfigFollower
+from loadsensors.config.load import broken
 from loadsensors.errors import Busy, Error, NotFound, Refused, describe
 from loadsensors.gridengine import jsv
 from loadsensors.gridengine.jsv import Answer
@@ -50,8 +50,10 @@ class _Ours:
         self._path, self._pools = path, pools
         self._config = broken(path, "it has not been read")
         self._claimers: list[Claimer] = []
-        self._version: object = None
-        self._has_pools = False
+        self._follower = ConfigFollower(path)
+        self._follower.read()
+        #: None until the first job.
+        self._has_pools: bool | None = None
 
     def verify(self, params: jsv.Params, variables: set[str]) -> Answer:
         submission = Submission(params, variables, self._pools)
@@ -72,17 +74,25 @@ class _Ours:
             return Answer("REJECT_WAIT", f"loadsensors cannot check this job: {describe(error)}")
 
     def _follow_config(self, *, with_pools: bool) -> None:
+        follower = self._follower
+        if (
+            not follower.has_changed()
+            and self._has_pools is not None
+            and self._has_pools >= with_pools
+        ):
+            return
+        self._has_pools = with_pools
         try:
-            version = version_of(self._path)
-            if version == self._version and self._has_pools >= with_pools:
-                return
-            self._version, self._has_pools = version, with_pools
-            config = load_sound(self._path, with_pools=with_pools)
-        except Exception as error:
-            logs.error("config refused", reason=describe(error))
-            config = broken(self._path, describe(error))
-        config.fall_back_on(self._config)
-        self._config, self._claimers = config, config.claimers()
+            follower.load(with_pools)
+        except Exception as error:  # A JSV that exits rejects every job.
+            follower.error = describe(error)
+        if follower.config and not follower.error:
+            self._config = follower.config
+        else:
+            logs.error("config refused", reason=follower.error)
+            earlier, self._config = self._config, broken(self._path, str(follower.error))
+            self._config.fall_back_on(earlier)
+        self._claimers = self._config.claimers()
 
 
 def _submit(claimer: Claimer, submission: Submission) -> None:
