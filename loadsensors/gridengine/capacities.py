@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from time import monotonic
+from typing import NamedTuple
 
 from loadsensors.errors import GridEngineError
 from loadsensors.gridengine import client, cluster, objects, resource_maps
@@ -34,6 +35,25 @@ def assignments(option: str, values: Mapping[Key, str]) -> list[str]:
     ]
 
 
+class _Refusal(NamedTuple):
+    #: None if qmaster would refuse any value.
+    value: str | None
+    reason: str
+    at: float
+
+
+def _refused_among(changes: Mapping[Key, str], complaint: str) -> dict[Key, _Refusal]:
+    now, quoted = monotonic(), set(re.findall(r'"(\S+)"', complaint))
+    if not (named := [key for key in changes if key[1] in quoted]):
+        return {}
+    if "would break advance" in complaint:
+        reason = "an advance reservation keeps the capacity of {} above what there is"
+        return {key: _Refusal(changes[key], reason.format(key[1]), now) for key in named}
+    defined = cluster.Cluster().complexes.rows  # The complaint names only the first that is not.
+    reason = "the complex {} is not defined; run loadsensors setup --apply"
+    return {k: _Refusal(None, reason.format(k[1]), now) for k in changes if k[1] not in defined}
+
+
 class Writer:
     """Each `sync` is one qconf call: it writes what differs, and reads all of it back."""
 
@@ -46,8 +66,8 @@ class Writer:
         self.held: dict[Key, str] = {}
         # Even a value that is right is written once, to learn whether we may.
         self._may_write = False
-        #: Values that qmaster has refused for an advance reservation's sake, and when.
-        self._too_low: dict[Key, tuple[str, float]] = {}
+        #: qmaster refuses a whole call for one value, so these are left out for a while.
+        self._refused: dict[Key, _Refusal] = {}
         self._trigger_owed = False
         self._triggered_at = -math.inf
 
@@ -58,6 +78,11 @@ class Writer:
         with self._paced():
             shown = client.call("qconf", *cluster.show_hosts(hosts), timeout=TIMEOUT)
             self._remember(shown, list(hosts))
+
+    def refusals(self, wanted: Mapping[Key, str]) -> dict[Key, str]:
+        """Why these values are not in force, although the last `sync` worked."""
+        unmet = (key for key in self._refused if wanted.get(key) not in (None, self.held.get(key)))
+        return {key: self._refused[key].reason for key in unmet}
 
     def differs(self, wanted: Mapping[Key, str]) -> bool:
         return bool(self._changes(wanted))
@@ -97,12 +122,9 @@ class Writer:
         arguments = assignments("-mattr", changes) + ["-tsm"] * trigger + cluster.show_hosts(hosts)
         could_write, self._may_write = self._may_write, False
         done = client.run("qconf", *arguments, timeout=TIMEOUT)
-        names = re.findall(r'"(\S+)" in complex_values would break advance', done.stderr)
-        if refused := {
-            key: (value, monotonic()) for key, value in changes.items() if key[1] in names
-        }:
+        if refused := _refused_among(changes, done.stderr):
             # Those are then not in force, so their load values say what is free.
-            self._too_low |= refused
+            self._refused |= refused
             self._may_write = could_write
             self._sync(wanted, also_read)
             self._may_write = True
@@ -128,9 +150,10 @@ class Writer:
     def _changes(self, wanted: Mapping[Key, str]) -> dict[Key, str]:
         known = dict(self.held) if self._may_write else {}
         known |= {
-            k: value
-            for k, (value, at) in self._too_low.items()
-            if monotonic() - at < CHECK_EVERY and wanted.get(k) == value
+            key: wanted[key]
+            for key, refusal in self._refused.items()
+            if monotonic() - refusal.at < CHECK_EVERY and key in wanted
+            if refusal.value in (None, wanted[key])
         }
         return {key: value for key, value in wanted.items() if known.get(key) != value}
 

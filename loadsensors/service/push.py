@@ -81,7 +81,8 @@ class Pushing:
             p for p in shared if self._elections[p].holder and not self._elections[p].is_ours
         ]
         in_force = [key[1] for key, value in wanted.items() if self._writer.held.get(key) == value]
-        return Push(in_force=in_force, standby=standby)
+        refusal = next(iter(self._writer.refusals(wanted).values()), None)
+        return Push(in_force=in_force, standby=standby, problem=refusal)
 
     def _read_maps(self) -> None:
         """A map's ids are the site's, and a count in its place would lose them."""
