@@ -99,7 +99,9 @@ class CellClaimer(Claimer):
         return Grant(variables={name: value for name, value in told.items() if name in ours})
 
     def release(self, job: Job, ids: Sequence[str]) -> None:
-        ending = Ending(_attempt(job), job.spool.exit_status)
+        given = job.spool.environment()
+        cells = {pool: tuple(given.get(granted_variable(pool), "").split()) for pool in self.pools}
+        ending = Ending(_attempt(job), job.spool.exit_status, given.get(LEASE, "")[:60], cells)
         try:
             transport = self.connect(HOOK_TIMEOUT, HOOK_PATIENCE)
             transport.call("POST", f"/v1/jobs/{job.key}/release", type(None), ending)

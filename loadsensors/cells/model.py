@@ -1,6 +1,7 @@
 """What the cell server and its clients say to each other. Times are Unix seconds."""
 
 import math
+from enum import Enum
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -87,6 +88,9 @@ class Ending(Struct, frozen=True):
     attempt: Attempt
     #: None if the job did not get to run.
     exit_status: int | None
+    #: What the prolog gave it, for a server that has lost its ledger since. Cells are by pool.
+    lease: Text = ""
+    cells: dict[str, tuple[str, ...]] = {}
 
 
 class Survivors(Struct, frozen=True):
@@ -127,12 +131,35 @@ class Lease(Struct, kw_only=True, frozen=True):
     job: str | None = None
     booking: Booking | None = None
     for_job: bool = False
+    #: Who handed it over. It counts against that user's limit too, until its owner uses it.
+    given_by: str | None = None
+
+    @property
+    def counts_for(self) -> set[str]:
+        """The users against whose `limits.cells` it counts."""
+        return set() if self.state == "releasing" else {self.owner, self.given_by or self.owner}
 
     @property
     def latest_end(self) -> float:
         if self.booking and self.booking.until:
             return self.booking.until
         return math.inf if self.for_job or self.expires is None else self.expires
+
+
+class Code(str, Enum):
+    """Why a pool has a problem, or a cell is drained. Programs use these, not the words."""
+
+    ADMINISTRATOR = "administrator"
+    RELEASE_FAILED = "release_failed"
+    JOB_VANISHED = "job_vanished"
+    LEDGER_LOST = "ledger_lost"
+    LEDGER_UNUSABLE = "ledger_unusable"
+    UNRECORDED_JOBS = "unrecorded_jobs"
+    STATUS_FAILED = "status_failed"
+    OFFERS_FAILED = "offers_failed"
+    BOOKING_LATE = "booking_late"
+    RESERVATION_UNMET = "reservation_unmet"
+    MIRROR_FAILED = "mirror_failed"
 
 
 CellState = Literal["free", "leased", "resetting", "drained", "busy", "broken", "unknown"]
@@ -149,6 +176,8 @@ class Cell(Struct, kw_only=True, omit_defaults=True):
     note: str | None = None
     #: Why it is out of service, or will be after its lease.
     reason: str | None = None
+    #: Of a drain: one of `Code`. A newer server may have more.
+    code: str | None = None
     after_lease: Literal["drained", "broken"] | None = None
     #: Of a free cell: the user in line for whom it is kept.
     kept_for: str | None = None
@@ -180,7 +209,10 @@ class PoolView(Struct, kw_only=True):
     in_force: bool = False
     #: A resource quota set limits it, or may.
     has_quota: bool = False
+    #: The first of `problems`.
     problem: str | None = None
+    #: By `Code`.
+    problems: dict[str, str] = {}
     #: Leases of jobs that vanished. Their hosts are asked whether anything of them is left.
     lost: list[Lease] = []
     cells: list[Cell] = []

@@ -10,7 +10,7 @@ from typing import Any
 from loadsensors.errors import Error, Forbidden, Unavailable
 
 SCHEME = "MUNGE "
-NOT_RUNNING = "munged does not answer so no job can get cells here"
+NOT_RUNNING = "munged does not answer so no job can get cells here; systemctl start munge"
 _OPT_SOCKET = 8
 #: EMUNGE_SOCKET and EMUNGE_TIMEOUT.
 _NO_DAEMON = 6, 7

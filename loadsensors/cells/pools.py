@@ -112,11 +112,11 @@ class Pool:
         return found
 
     @cached_property
-    def _known(self) -> frozenset[str]:
+    def known(self) -> frozenset[str]:
         return frozenset(self.ids)
 
     def _check_known(self, option: str, cells: tuple[str, ...]) -> None:
-        if unknown := sorted(set(cells) - self._known):
+        if unknown := sorted(set(cells) - self.known):
             raise OptionError(
                 option, f"{unknown[0]} is not in the pool{suggest(unknown[0], self.ids)}"
             )

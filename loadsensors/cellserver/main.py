@@ -12,6 +12,7 @@ from aiohttp import web
 
 from loadsensors import __version__
 from loadsensors.cellserver.jobs.rounds import Rounds
+from loadsensors.cellserver.leases.clock import Clock
 from loadsensors.cellserver.leases.recovery import open_ledger
 from loadsensors.cellserver.leases.rules import LeaseRules
 from loadsensors.cellserver.leases.tasks import LeaseTasks
@@ -21,7 +22,7 @@ from loadsensors.cellserver.web.lease_routes import LeaseRoutes
 from loadsensors.cellserver.web.messages import MOST_BODY_BYTES, errors_as_json
 from loadsensors.cellserver.web.metrics import Metrics
 from loadsensors.cellserver.web.stalls import Stalls
-from loadsensors.config.model import Config
+from loadsensors.config.model import SET_STATE_DIR, Config
 from loadsensors.errors import ConfigError, Error, describe
 from loadsensors.runtime import files, logs, sockets
 from loadsensors.runtime.systemd import Notifier
@@ -34,6 +35,8 @@ def serve(config: Config) -> None:
     logs.configure(config.log.level, config.log.file or "stderr")
     for fault in config.faults.values():
         logs.error("config refused", reason=fault)
+    if warning := config.state_warning():
+        logs.warning(warning, cure=SET_STATE_DIR)
     # Each watching host keeps a connection open.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
@@ -44,9 +47,10 @@ def serve(config: Config) -> None:
     with ExitStack() as stack:
         _own(stack, database)
         pools = config.cell_server.pools
-        rules = LeaseRules(open_ledger(database, pools, config.faults.within("cell_server")), pools)
+        ledger, clock = open_ledger(database, pools, config.faults.within("cell_server")), Clock()
+        rules = LeaseRules(ledger, pools, clock, config.unreadable_pools())
         stack.callback(lambda: rules.ledger.close())
-        asyncio.run(_run(config, rules, stack))
+        asyncio.run(_run(config, rules, clock, stack))
 
 
 def _own(stack: ExitStack, path: Path) -> None:
@@ -54,8 +58,8 @@ def _own(stack: ExitStack, path: Path) -> None:
     stack.enter_context(files.locked(lock, busy=f"another cell server is using {path}"))
 
 
-async def _run(config: Config, rules: LeaseRules, stack: ExitStack) -> None:
-    systemd, stop, tasks = Notifier(), asyncio.Event(), LeaseTasks(rules)
+async def _run(config: Config, rules: LeaseRules, clock: Clock, stack: ExitStack) -> None:
+    systemd, stop, tasks = Notifier(), asyncio.Event(), LeaseTasks(rules, clock)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     settings, rounds = config.cell_server, Rounds(tasks)

@@ -18,6 +18,7 @@ from loadsensors.gridengine.hosts import this_host
 from loadsensors.options import Doc, Parse
 from loadsensors.probes.base import Probe
 from loadsensors.readings import Complex
+from loadsensors.runtime import files
 from loadsensors.runtime.device_nodes import Span
 from loadsensors.runtime.logs import Level
 from loadsensors.runtime.site import Site
@@ -30,6 +31,8 @@ from loadsensors.sampler.report import (
     pusher_complex,
 )
 from loadsensors.sampler.state import Origin
+
+SET_STATE_DIR = "set state_dir to a folder on a disk, stop our services, and move the files there"
 
 
 @dataclass(kw_only=True)
@@ -115,6 +118,18 @@ class Config:
         """Also of those with a fault."""
         faulty = (part[2] for part in self.faults if part[:2] == ("cell_server", "pools"))
         return [*self.cell_server.pools, *faulty]
+
+    def unreadable_pools(self) -> list[str]:
+        return [name for name in self.pool_names() if name not in self.cell_server.pools]
+
+    def state_warning(self) -> str | None:
+        """With `run_dir` set and `state_dir` not, what must outlast a reboot is in `run_dir`."""
+        stored = ["the drains of GPUs and devices"] * any(
+            isinstance(probe, Inventory) for probe in self.probes.values()
+        ) + ["the ledger of cells"] * bool(self.cell_server.pools and not self.cell_server.database)
+        if self.site.state_dir or not stored or not files.is_in_memory(self.run_dir):
+            return None
+        return f"a reboot loses {' and '.join(stored)}, since run_dir ({self.run_dir}) is a tmpfs"
 
     def job_pools(self) -> dict[str, Pool]:
         return {name: pool for name, pool in self.cell_server.pools.items() if pool.hosts}

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -11,9 +11,11 @@ from msgspec.structs import replace
 from loadsensors.errors import Error
 from loadsensors.gridengine import install, qalter, qstat
 from loadsensors.runtime import files
+from loadsensors.text import decode
 
 VERSION = 1
 PATIENCE = 4.0
+UNSAVED_PROBLEM = "qos-problem.v1"
 
 
 class _File(Struct):
@@ -52,6 +54,22 @@ def has_writer() -> bool:
             return False
     except Error:
         return True
+
+
+def note_unsaved_problem(run_dir: Path, problem: str | None) -> None:
+    """For doctor, while the server cannot write to `common`. Its unit may forbid only it that."""
+    with suppress(OSError):
+        if problem:
+            path = files.make_folder(run_dir) / UNSAVED_PROBLEM
+            files.write_whole(path, problem.encode(errors="replace"), durable=False)
+        else:
+            (run_dir / UNSAVED_PROBLEM).unlink()
+
+
+def unsaved_problem(run_dir: Path) -> str | None:
+    with suppress(FileNotFoundError):
+        return decode((run_dir / UNSAVED_PROBLEM).read_bytes())
+    return None
 
 
 class Issued:

@@ -96,6 +96,10 @@ class ActiveJob:
                 return int(found[1])
         return None
 
+    def environment(self) -> dict[str, str]:
+        lines = decode((self.folder / "environment").read_bytes()).split("\n")
+        return {name: value for name, _, value in (line.partition("=") for line in lines)}
+
     def export(self, variables: Mapping[str, str]) -> None:
         """Later lines beat earlier ones, and so whatever the submitter set."""
         path = self.folder / "environment"

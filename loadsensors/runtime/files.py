@@ -3,7 +3,7 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,6 +12,8 @@ import msgspec
 from loadsensors.errors import Error
 
 T = TypeVar("T")
+#: What one job needs in `run_dir`, with some to spare.
+LEAST_ROOM, LEAST_INODES = 32 * 1024, 8
 
 
 def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:
@@ -37,6 +39,29 @@ def make_folder(path: Path) -> Path:
         path.mkdir(exist_ok=True)
         path.chmod(0o755)
     return path
+
+
+def is_in_memory(path: Path) -> bool:
+    import psutil  # The hooks have no use for it.
+
+    mounts = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
+    real = path.resolve()
+    return next((mounts[at] for at in (real, *real.parents) if at in mounts), "") in (
+        "tmpfs",
+        "ramfs",
+    )
+
+
+def why_unwritable(folder: Path) -> str | None:
+    """Why not even root could add a small file. Nothing for a folder that is not there."""
+    with suppress(FileNotFoundError):
+        found = os.statvfs(folder)
+        if found.f_flag & os.ST_RDONLY:
+            return f"{folder} is read-only"
+        has_no_space = found.f_blocks and found.f_bfree * found.f_frsize < LEAST_ROOM
+        if has_no_space or (found.f_files and found.f_ffree < LEAST_INODES):
+            return f"{folder} is full"
+    return None
 
 
 @contextmanager

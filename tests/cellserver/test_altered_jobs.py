@@ -177,15 +177,37 @@ def test_cells_and_gpus_stay_taken_until_the_sites_epilog_is_over(site):
     wait_for(lambda: site.state(job) == "Eqw" and taken() == (0, 0))
 
 
-def test_a_ledger_that_lacks_a_running_job_gives_nothing_out_until_it_ends(site):
-    site.add_pool('ids: "c[1-4]", hosts: node1')
-    job = site.submit(f"{SHOW}; exec sleep 600", "-l", "cells=1")
-    first_line(site, job)
+def test_a_ledger_that_lacks_running_jobs_keeps_their_cells_and_releases_them(site):
+    released = write(site.dir / "released", "")
+    release = script(site.dir / "release", f"echo $LOADSENSORS_LEASE $@ >>{released}")
+    site.add_pool(f'ids: "c[1-4]", hosts: node1, release: {release}')
+    hold = "echo $LOADSENSORS_LEASE $SGE_HGR_cells; exec sleep 600"
+    named, unnamed = (site.submit(hold, "-l", asks) for asks in ("cells_ids=c3", "cells=1"))
+    given = [first_line(site, job) for job in (unnamed, named)]
     site.cell_server.kill()
     site.cell_server.wait()
     site.run("sh", "-c", f"rm {site.dir}/run/cells.db* {site.dir}/run/.cells.db*")
     site.start_cell_server()
     assert site.cells.offers(1) == []
-    assert f"running jobs have: {job}.1" in site.loadsensors("doctor", check=False).stdout
-    site.run("qdel", job)
-    wait_for(lambda: site.cells.pool().free == 4)
+    assert f"running jobs have: {unnamed}.1\n" in site.loadsensors("doctor", check=False).stdout
+    for job, free in ((unnamed, 3), (named, 4)):
+        site.run("qdel", job)
+        wait_for(lambda free=free: site.cells.pool().free == free)
+    assert released.read_text().splitlines() == given
+
+
+@pytest.mark.parametrize("command", ["qmod -rj", "qdel -f"])
+def test_a_cell_stays_taken_while_the_sites_epilog_resets_it(site, command):
+    resetting = site.home / "resetting"
+    wait = f"touch {resetting}; while [ -e {resetting} ]; do sleep 0.1; done"
+    site.set_global(epilog=f"root@{script(site.dir / 'reset', wait)}")
+    site.add_pool("ids: c1, hosts: node1")
+    job = site.submit(f"{SHOW}; exec sleep 600", "-r", "y", "-l", "cells=1")
+    first_line(site, job)
+    site.run("qhold", job)
+    site.run(*command.split(), job)
+    wait_for(lambda: resetting.exists() and site.cells.pool().lost)
+    site.loadsensors("probe", "cells", host="node1")  # The host looks now.
+    assert site.cells.pool().free == 0
+    resetting.unlink()
+    wait_for(lambda: site.cells.pool().free == 1)

@@ -65,9 +65,8 @@ class Race:
 def test_no_cell_is_leased_twice_and_no_lease_is_lost_or_leaked(
     start_cell_server, tmp_path, is_shared
 ):
-    offers = script(
-        tmp_path / "offers", "seq -f c%g 60 | shuf | paste $(yes - | head -$LOADSENSORS_COUNT)"
-    )
+    shuffled = "seq -f c%g 60 | shuf | paste $(yes - | head -$LOADSENSORS_COUNT)"
+    offers = script(tmp_path / "offers", f"echo $LOADSENSORS_IDS; {shuffled}")
     more = f", limits: {{cells: {LIMIT}}}, offers: {offers}" * is_shared
     server = start_cell_server(f'pools: {{cells: {{ids: "c[1-60]"{more}}}}}')
     race = Race(server, list(map(server.token_of, ("alice", "bob"))) if is_shared else [None])

@@ -143,9 +143,12 @@ def test_an_advance_reservation_is_honoured_and_blocks_no_push(site):
     gpus[0].lose()
     site.loadsensors("devices", "drain", "s1", host="node1")
     site.wait_for_capacity(gpu="2", slot="1")
-    site.wait_for_values(gpu="1", loadsensors_push="ok")
+    too_high = "an advance reservation keeps the capacity of gpu above what there is"
+    site.wait_for_values(gpu="1", loadsensors_push=too_high)
+    assert too_high in site.loadsensors("doctor", check=False).stdout
     site.run("qrdel", "1", user="alice")
     site.wait_for_capacity(gpu="1")
+    site.wait_for_values(loadsensors_push="ok")
     wait_for(lambda: not site.cells.pool().bookings)
 
 
@@ -159,3 +162,17 @@ def test_a_pool_grows_under_a_parked_job(site):
     site.loadsensors("setup", "--apply")
     assert given(site, job) == "c0"
     wait_for(lambda: "0 problems" in site.loadsensors("doctor", check=False).stdout)
+
+
+def test_a_new_cell_without_its_complex_stops_no_other_capacity(site):
+    site.add_pool(f'{POOL}}}, rack: {{ids: "r[1-4]", hosts: node1')
+    config = site.common / "loadsensors.yaml"
+    write(config, config.read_text().replace("r[1-4]", "r[1-6]"))
+    site.cells.reserve(2)
+    site.wait_for_capacity("global", cells="4", rack="6")
+    wait_for(lambda: site.cells.pools()[1].problem)
+    assert [(pool.in_force, list(pool.problems)) for pool in site.cells.pools()] == [
+        (True, []),
+        (True, ["mirror_failed"]),
+    ]
+    assert "rack.r5 is not defined" in site.loadsensors("doctor", check=False).stdout

@@ -98,7 +98,7 @@ def test_a_pool_with_a_typo_is_not_left_undrained(server, client):
     server.kill()
     delete(server.dir / "cells.db")
     server.configure('pools: {other: {ids: b1}, cells: {idz: "c[1-4]"}}')
-    assert "to drain every pool, first mend" in server.cells("serve").stderr
+    assert "to drain every pool, first fix" in server.cells("serve").stderr
     server.configure(FOUR)
     server.start()
     check_the_way_back(server, client, "missing or empty")

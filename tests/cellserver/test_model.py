@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
@@ -72,10 +72,14 @@ class Leases(RuleBasedStateMachine):
         return {cell for promise in self.overlapping(start, end) for cell in promise.cells}
 
     def room(self, owner, start, end):
-        held = (p for p in self.held.values() if start <= self.now or p.expires > start)
-        return LIMIT - sum(
-            len(p.cells) for p in (*held, *self.overlapping(start, end)) if p.owner == owner
-        )
+        booked = [(at, p) for at, p in self.booked.values() if p in self.overlapping(start, end)]
+
+        def count_at(moment):
+            held = (p for p in self.held.values() if moment <= self.now or p.expires > moment)
+            begun = (p for at, p in booked if at <= moment < p.expires)
+            return len({cell for p in (*held, *begun) if p.owner == owner for cell in p.cells})
+
+        return LIMIT - max(count_at(max(at, start)) for at, _ in [*booked, (start, None)])
 
     def choose(self, index):
         lease_id = list(self.held)[index % len(self.held)]
@@ -198,11 +202,15 @@ class Leases(RuleBasedStateMachine):
             could_renew = self.now - self.back_at > min(promise.seconds, GRACE)
             if self.now > promise.expires and could_renew:
                 self.end(lease_id, promise.cells, "expired")
-        for booking in bookings.due(self.rules):
+        for booking in bookings.due(self.rules, self.now):
             bookings.begin(self.rules, booking)
         for booking_id, (start, promise) in list(self.booked.items()):
             if promise.expires <= self.now:
                 del self.booked[booking_id]
+            elif start <= self.now and not promise.cells <= self.pool:
+                promise.cells.intersection_update(self.pool)
+                if not promise.cells:
+                    del self.booked[booking_id]
             elif start <= self.now and promise.cells <= self.free():
                 self.held[booking_id] = self.booked.pop(booking_id)[1]
 
@@ -250,4 +258,5 @@ class Leases(RuleBasedStateMachine):
 
 
 TestLeases = Leases.TestCase
-TestLeases.settings = settings(max_examples=60, stateful_step_count=50)
+# Shrinking a failure takes five minutes here.
+TestLeases.settings = settings(max_examples=60, stateful_step_count=50, phases=[Phase.generate])

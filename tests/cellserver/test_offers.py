@@ -1,5 +1,6 @@
 """A site's own server chooses, or refuses."""
 
+import time
 from contextlib import closing
 
 import pytest
@@ -67,3 +68,16 @@ def test_refused_sets_go_last_so_that_others_get_their_turn(start_cell_server, t
             with pytest.raises(Busy, match="refused"):
                 client.reserve(1)
         assert client.reserve(1).cells == ("c20",)
+
+
+def test_a_booking_begins_only_once_the_sites_server_offers_its_cells(lab, tmp_path):
+    server, client = lab
+    write(tmp_path / "sets", "c5 c7")
+    booking = client.reserve(2, start=time.time() + 2)
+    write(tmp_path / "sets", "c1 c2")
+    assert booking.cells == ("c5", "c7")
+    late = wait_for(lambda: view(server).problems.get("booking_late"))
+    assert "does not offer c[5,7]" in late and not view(server).leases
+    write(tmp_path / "sets", "c1 c2\nc5 c7")
+    wait_for(lambda: [lease.id for lease in view(server).leases] == [booking.id])
+    wait_for(lambda: not view(server).problem)

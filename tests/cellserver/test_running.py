@@ -100,10 +100,10 @@ def test_a_migration_that_is_killed_at_any_statement_loses_nothing(tmp_path):
             versions |= set(db.execute("PRAGMA user_version").fetchone())
         with closing(Ledger(path)) as ledger:
             assert len(ledger.leases()) == 2 and ledger.tokens() == []
-        assert content(path) == before
+        assert [line.replace(",'administrator')", ")") for line in content(path)] == before
         if status == 0:
             break
-    assert versions == {1, 2} and step > 6
+    assert versions == {1, 2, 3} and step > 6
 
 
 def test_the_list_fits_the_terminal_however_the_cells_are_scattered(start_cell_server):

@@ -83,7 +83,7 @@ def test_pools_grow_and_shrink_without_losing_a_lease(server, client):
     assert states(server) == {"free": "c1", "leased": "c[3-4]"}
     client.renew(lease.id)
     restart(server, 'pools: {other: {ids: "c[1-4]"}}')
-    assert states(server) == {"free": "c[1-4]"}
+    assert states(server) == {"free": "c1", "drained": "c2", "leased": "c[3-4]"}
     restart(server, 'pools: {cells: {ids: "c[0-5]"}}')
     assert states(server) == {"free": "c[0-1,5]", "drained": "c2", "leased": "c[3-4]"}
     with pytest.raises(Busy):

@@ -236,8 +236,9 @@ def test_a_reload_frees_no_leased_cell_and_strands_no_booking(lab):
     server, alice, _, root = lab()
     alice.reserve(ids="c1")
     server.configure(LIMITED.replace("{cells: {ids", "{rack: {ids"))
-    wait_for(lambda: "rename a pool only" in server.log())
-    assert [pool.name for pool in root.pools()] == ["cells"]
+    wait_for(lambda: [(pool.name, pool.free) for pool in root.pools()] == [("rack", 5)])
+    server.configure(LIMITED)
+    wait_for(lambda: [(pool.name, pool.free) for pool in root.pools()] == [("cells", 5)])
     root.reserve(ids="c[5-6]", start=time.time() + 8)
     server.configure(LIMITED.replace("1-6", "1-5"))
     wait_for(lambda: root.pool().total == 5 and root.pool().cells[4].state == "leased")

@@ -1,6 +1,7 @@
 """The life of a job's leases: claimed by its prolog, and ended by its epilog or by its absence."""
 
 import asyncio
+import time
 from contextlib import suppress
 from math import inf
 
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 
 from loadsensors.cells import jobs
 from loadsensors.cells.jobs import PoolNames
-from loadsensors.cells.model import DEFAULT_SECONDS, Attempt, Booking, Ending, Lease
+from loadsensors.cells.model import DEFAULT_SECONDS, Attempt, Booking, Code, Ending, Lease
 from loadsensors.cellserver.jobs.parking import Parking
 from loadsensors.cellserver.jobs.snapshot import Snapshot
 from loadsensors.cellserver.leases import life
@@ -20,7 +21,6 @@ from loadsensors.errors import Busy, Error, Refused, Unavailable
 from loadsensors.gridengine.cluster import Cluster
 from loadsensors.gridengine.hosts import is_among
 from loadsensors.gridengine.requests import JobDetails
-from loadsensors.runtime import logs
 
 #: How long a host may leave us guessing whether a lost job's processes live on.
 LONGEST_SILENCE = 90.0
@@ -71,7 +71,7 @@ class JobLeases:
     def hear(self, lease: Lease, survivors: int) -> None:
         """A host's word on a lost job's processes."""
         if survivors:
-            self._heard_at[lease.id] = self._rules.now()
+            self._heard_at[lease.id] = time.monotonic()
         else:
             self._heard_at.pop(lease.id, None)
             self._rules.undergo(lease, Event.NO_SURVIVORS)
@@ -82,10 +82,10 @@ class JobLeases:
         self._free_rescheduled(snapshot)
         for pool in self._pools:
             self._expect_reserved(snapshot, pool)
-        now = self._rules.now()
+        now = time.monotonic()
         for lease in [each for each in self._rules.leases.values() if each.job]:
             row, booking = snapshot.row(lease.job or ""), lease.booking
-            if max(lease.since, booking.at if booking else 0) >= snapshot.at:
+            if snapshot.is_older_than(max(lease.since, booking.at if booking else 0)):
                 continue
             if not row or row.is_pending:
                 self._rules.undergo(lease, Event.NOT_RUNNING if row else Event.JOB_GONE)
@@ -179,7 +179,9 @@ class JobLeases:
         """A job that was killed in order to run again would wait for its own kept cells."""
         for lease_id, job in list(self._kept.items()):
             lease, row = self._rules.leases.get(lease_id), snapshot.row(job)
-            if not lease or (lease.since < snapshot.at and (not row or row.is_pending)):
+            if not lease or (
+                not snapshot.is_older_than(lease.since) and (not row or row.is_pending)
+            ):
                 del self._kept[lease_id]
                 if lease and row and lease.state == "held":
                     self._rules.give_back(lease, "requeued")
@@ -189,11 +191,7 @@ class JobLeases:
         reason = (
             f"job {lease.job} vanished, and {lease.booking.attempt.host} cannot tell if it runs"
         )
-        logs.error("cells drained", pool=lease.pool, lease=lease.id, reason=reason)
-        if pool := self._rules.pools.get(lease.pool):
-            self._rules.drain(
-                pool, [cell for cell in lease.cells if cell not in pool.drains], reason
-            )
+        self._rules.drain_for_fault(lease.pool, lease.cells, Code.JOB_VANISHED, reason)
         self._heard_at.pop(lease.id, None)
         self._rules.give_back(lease, "job vanished")
 

@@ -5,12 +5,12 @@ from collections import Counter
 from contextlib import suppress
 
 from loadsensors.cells.jobs import PoolNames, cells_with_consumables
+from loadsensors.cells.model import Code
 from loadsensors.cellserver.leases.pool_state import PoolState
 from loadsensors.cellserver.leases.rules import LeaseRules
 from loadsensors.errors import GridEngineError
 from loadsensors.gridengine import capacities
 from loadsensors.gridengine.wire import GLOBAL
-from loadsensors.runtime import logs
 
 RETRY_EVERY = 1.0
 LEAST_GAP = 0.05
@@ -25,7 +25,7 @@ def capacities_of(pool: PoolState) -> dict[capacities.Key, str]:
     earmarked = pool.earmarked
     each = Counter(pool.layout.cells(pool.free & ~earmarked))
     held = sum(booking.count for booking in bookings) + sum(pool.expected.values())
-    values = {pool.name: each.total() + held}
+    values = {pool.name: each.total() + held + len(pool.unrecorded)}
     booked = pool.layout.mask(cell for booking in bookings for cell in booking.cells)
     each.update(pool.layout.cells(booked & ~earmarked))
     names = PoolNames(pool.name)
@@ -51,25 +51,27 @@ class Mirror:
             if self._wake_wanted:
                 self._wake_wanted = False
                 self._writer.owe_trigger()
-            wanted = {
-                key: text for pool in self._pools for key, text in capacities_of(pool).items()
-            }
+            by_pool = {pool: capacities_of(pool) for pool in self._pools}
+            wanted = {key: text for own in by_pool.values() for key, text in own.items()}
             if (due_in := self._writer.due_in(self._writer.differs(wanted))) > 0:
                 with suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(self._stirred.wait(), due_in)
                 continue
-            problem = None
             try:
                 await asyncio.to_thread(self._writer.sync, wanted)
+                refusals = self._writer.refusals(wanted)
             except GridEngineError as error:
-                problem = f"cannot tell Grid Engine: {error}"
-            self._post(problem)
+                refusals = dict.fromkeys(wanted, str(error))
+            for pool, own in by_pool.items():
+                self._post(pool, {key[1]: refusals[key] for key in own if key in refusals})
             await asyncio.sleep(LEAST_GAP)  # Or each change meanwhile would be worked out.
 
-    def _post(self, problem: str | None) -> None:
-        for pool in self._pools:
-            if (pool.in_force, pool.link_problem) != (not problem, problem):
-                if problem and not pool.link_problem:
-                    logs.error("mirror failed", pool=pool.name, reason=problem)
-                pool.in_force, pool.link_problem = not problem, problem
-                self._rules.changed(pool)
+    def _post(self, pool: PoolState, refusals: dict[str, str]) -> None:
+        """`refusals` are by complex."""
+        first = next(iter(refusals.values()), None)
+        self._rules.set_trouble(
+            pool, Code.MIRROR_FAILED, first and f"cannot tell Grid Engine: {first}"
+        )
+        if pool.in_force != (pool.name not in refusals):
+            pool.in_force = pool.name not in refusals
+            self._rules.changed(pool)

@@ -167,7 +167,7 @@ class Parking:
 
     def _is_due(self, job: str, snapshot: Snapshot) -> bool:
         spot = self._spots[job]
-        if spot.parked.at >= snapshot.at:
+        if spot.parked.at == inf or snapshot.is_older_than(spot.parked.at):
             return False
         turn_for = snapshot.at - spot.turn_since if spot.turn_since else None
         state, is_due = parked_life.after(spot.state, snapshot.row(job), turn_for)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from loadsensors.cells import jobs
+from loadsensors.cells.model import Code
 from loadsensors.cellserver.leases import bookings, calendar
 from loadsensors.cellserver.leases.pool_state import PoolState
 from loadsensors.cellserver.leases.rules import LeaseRules, terms
@@ -35,4 +36,4 @@ def follow(rules: LeaseRules, pool: PoolState, reservations: Mapping[int, Reserv
                 f"advance reservation {each.number} of {each.owner} has no cells: {error}; "
                 "qrdel it, and find a time with `loadsensors cells offers --from`"
             )
-    rules.set_trouble(pool, "reservations", trouble)
+    rules.set_trouble(pool, Code.RESERVATION_UNMET, trouble)

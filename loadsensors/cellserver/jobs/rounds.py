@@ -8,7 +8,15 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from loadsensors.cells.jobs import PoolNames
-from loadsensors.cells.model import TIME_TO_SUBMIT, Attempt, Ending, Lease, ReserveFor, Survivors
+from loadsensors.cells.model import (
+    TIME_TO_SUBMIT,
+    Attempt,
+    Code,
+    Ending,
+    Lease,
+    ReserveFor,
+    Survivors,
+)
 from loadsensors.cellserver.jobs import reservations, why
 from loadsensors.cellserver.jobs.audit import Audit
 from loadsensors.cellserver.jobs.job_leases import JobLeases
@@ -75,7 +83,7 @@ class Rounds:
         self._pools[:] = [pool for pool in self._rules.pools.values() if pool.settings.hosts]
         for pool in self._audits.keys() - self._pools:
             del self._audits[pool]
-            self._rules.set_doubt(pool, "audit", None)
+            self._rules.set_doubt(pool, Code.UNRECORDED_JOBS, None)
         for pool in self._pools - self._audits.keys():
             self._audits[pool] = Audit(self._rules, pool)
             self._audits[pool].note_silence()
@@ -126,12 +134,12 @@ class Rounds:
             snapshot = self._snapshot = await take(self._snapshot)
             for job, since in list(self._ending.items()):
                 row = snapshot.row(job)
-                if not row or row.is_pending or snapshot.at - since > LONGEST_ENDING:
+                if not row or row.is_pending or abs(snapshot.at - since) > LONGEST_ENDING:
                     del self._ending[job]
                     if snapshot.pending():
                         self._mirror.wake_scheduler()
             for audit in self._audits.values():
-                audit.follow(snapshot)
+                audit.follow(snapshot, time.monotonic())
             self._note_bookings()
             self._leases.follow(snapshot)
             if due := self._parking.follow(snapshot):
@@ -180,6 +188,8 @@ class Rounds:
         if ending.exit_status and any(pool.settings.keep_failed for pool in self._pools):
             with suppress(Unavailable):  # Only qmaster knows a qdel from a failure.
                 await self._catch_up()
+        for audit in self._audits.values():
+            audit.ended(job, ending)
         row = self._snapshot.row(job)
         self._leases.release(job, ending, deleted=row is not None and "d" in row.state)
         # Waking the scheduler for a job that it cannot start would only make it spin.

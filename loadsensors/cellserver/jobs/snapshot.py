@@ -22,6 +22,10 @@ class Snapshot:
     rows: dict[int, list[Row]] = field(default_factory=dict)
     details: dict[int, JobDetails] = field(default_factory=dict)
 
+    def is_older_than(self, moment: float) -> bool:
+        """A moment that lies ahead was noted before the clock was set back, and so is old."""
+        return self.at <= moment <= time.time()
+
     def row(self, job: str) -> Row | None:
         number, task = map(int, job.split("."))
         return next((row for row in self.rows.get(number, ()) if row.covers(task)), None)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from loadsensors.cells import jobs
-from loadsensors.cells.model import Ask
+from loadsensors.cells.model import Ask, Code
 from loadsensors.cellserver.jobs.parking import Parking
 from loadsensors.cellserver.jobs.snapshot import Snapshot
 from loadsensors.cellserver.leases.pool_state import PoolState
@@ -92,8 +92,8 @@ def _in_pool(number: int, snapshot: Snapshot, pool: PoolState, parking: Parking)
         yield "The cell server holds it (hqw), and lifts that hold when its turn comes."
     elif not any(row.can_start for row in pending):
         yield f"It is held or in error ({pending[0].state}), and keeps no cell from anybody."
-    if pool.link_problem:
-        yield f"The cell server {pool.link_problem}"
+    if problem := pool.troubles.get(Code.MIRROR_FAILED):
+        yield f"The cell server {problem}"
 
 
 def _rivals(snapshot: Snapshot, pool: PoolState, cells: int) -> Iterator[JobDetails]:

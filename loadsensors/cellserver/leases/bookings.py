@@ -1,6 +1,7 @@
 """A booking's life: it is made, and then begins as a lease, is cancelled, or lapses."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -22,8 +23,12 @@ def book(
     terms: Lease,
     start: float,
     retry: Retry | None = None,
+    offered: Iterable[int] = (),
 ) -> Lease:
-    """`terms` gives the owner, note and seconds, and may give the id."""
+    """`terms` gives the owner, note and seconds, and may give the id.
+
+    The sets that the site's server has `offered` for now are the likeliest to be offered then.
+    """
     owner, end = terms.owner, start + terms.seconds
     if start > rules.now() + MOST_SECONDS:
         raise Refused("a booking may begin a year ahead at most")
@@ -34,7 +39,8 @@ def book(
         raise Busy(f"at that time, {pool.over_limit(owner)}")
     bookable = pool.bookable(start, end)
     idle = bookable & pool.left_for() & ~pool.wanted  # These cannot be late.
-    if not (offer := next(wish.offers(idle), None) or next(wish.offers(bookable), None)):
+    likely = (cells for cells in offered if cells & bookable == cells)
+    if not (offer := next(chain(likely, wish.offers(idle), wish.offers(bookable)), None)):
         raise Busy(f"{wish.text} cannot be had then: {_in_the_way(pool, wish, start, end)}")
     own = {"id": terms.id or new_id(), "pool": pool.name, "cells": pool.layout.cells(offer)}
     booking = replace(terms, **own, state="booked", since=start, expires=end)
@@ -53,9 +59,9 @@ def cancel(
     log("booking ended", replace(booking, cells=tuple(cells or booking.cells)), outcome=why)
 
 
-def due(rules: LeaseRules) -> list[Lease]:
+def due(rules: LeaseRules, now: float) -> list[Lease]:
     """Those that can begin now. One whose cells are late waits for them, until its own end."""
-    found, now = [], rules.now()
+    found = []
     for booking in [each for each in rules.bookings.values() if each.since <= now]:
         pool = rules.pools.get(booking.pool)
         cells = pool.layout.mask(booking.cells) if pool else 0

@@ -42,6 +42,14 @@ MIGRATIONS = (
     CREATE TABLE tokens (digest BLOB PRIMARY KEY, owner TEXT NOT NULL, name TEXT NOT NULL,
         created REAL NOT NULL, expires REAL NOT NULL, UNIQUE (owner, name)) WITHOUT ROWID;
     """,
+    """
+    ALTER TABLE drains ADD COLUMN code TEXT NOT NULL DEFAULT 'administrator';
+    UPDATE drains SET code = CASE
+        WHEN reason LIKE 'release failed: %' THEN 'release_failed'
+        WHEN reason LIKE 'job % vanished, and % cannot tell if it runs' THEN 'job_vanished'
+        WHEN reason LIKE 'the ledger %, so who uses it is unknown' THEN 'ledger_lost'
+        ELSE code END;
+    """,
 )
 
 
@@ -52,6 +60,8 @@ class Damaged(Exception):
 class Drained(Struct, frozen=True):
     reason: str
     since: float
+    #: One of `Code`.
+    code: str
 
 
 class Retry(Struct, frozen=True):
@@ -132,6 +142,13 @@ class Ledger:
         count: int = (self._db.execute(select).fetchone() or [0])[0]
         return count
 
+    def made_at(self) -> float:
+        """0 for a ledger of an older release. It cannot know the jobs that started before."""
+        select = "SELECT CAST(record AS REAL) FROM memos WHERE kind = 'ledger' AND key = 'made'"
+        with self.watching():
+            made: float = (self._db.execute(select).fetchone() or [0])[0]
+        return made
+
     def has_history(self, pool: str, job: str | None = None, since: float = 0) -> bool:
         select = (
             "SELECT 1 FROM history WHERE pool = ?1 AND until >= ?2 AND (?3 IS NULL OR job = ?3)"
@@ -152,8 +169,8 @@ class Ledger:
             return [Token(*row) for row in self._db.execute(f"{select} ORDER BY 1, 2", [digest])]
 
     def drains(self) -> list[tuple[str, str, Drained]]:
-        rows = self._read("pool, cell, reason, since FROM drains")
-        return [(pool, cell, Drained(reason, since)) for pool, cell, reason, since in rows]
+        rows = self._read("pool, cell, reason, since, code FROM drains")
+        return [(pool, cell, Drained(*rest)) for pool, cell, *rest in rows]
 
     def memos(self, kind: str) -> dict[str, bytes]:
         return {key: record for own, key, record in self._read("* FROM memos") if own == kind}
@@ -213,8 +230,8 @@ class Ledger:
     def set_drained(self, pool: str, cell: str, drained: Drained | None) -> None:
         self._db.execute("DELETE FROM drains WHERE pool = ? AND cell = ?", [pool, cell])
         if drained:
-            row = pool, cell, drained.reason, drained.since
-            self._db.execute("INSERT INTO drains VALUES (?, ?, ?, ?)", row)
+            row = pool, cell, drained.reason, drained.since, drained.code
+            self._db.execute("INSERT INTO drains VALUES (?, ?, ?, ?, ?)", row)
 
     def set_memo(self, kind: str, key: str, record: object | None) -> None:
         self._db.execute("DELETE FROM memos WHERE kind = ? AND key = ?", [kind, key])
@@ -273,3 +290,5 @@ class Ledger:
             raise Error(f"{self.path} is some other program's database")
         for reached, script in enumerate(MIGRATIONS[version:], version + 1):
             self._db.executescript(f"BEGIN; {script}; PRAGMA user_version = {reached}; COMMIT")
+        if not version:
+            self.set_memo("ledger", "made", time.time())

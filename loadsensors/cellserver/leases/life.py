@@ -13,6 +13,7 @@ class Event(Enum):
     """The value stands in the history of a lease that it ends."""
 
     EXPIRED = "expired"
+    OVER_TERM = "over limits.term"
     SUBMITTED = "submitted"
     CLAIMED = "claimed"
     REQUEUED = "requeued"
@@ -35,7 +36,11 @@ LIFE: dict[Phase, dict[Event, Phase]] = {
         Event.SUBMITTED: Phase.WAITING,
         Event.CLAIMED: Phase.RESERVED,
     },
-    Phase.WAITING: {Event.CLAIMED: Phase.RESERVED, Event.JOB_GONE: Phase.ENDED},
+    Phase.WAITING: {
+        Event.CLAIMED: Phase.RESERVED,
+        Event.JOB_GONE: Phase.ENDED,
+        Event.OVER_TERM: Phase.ENDED,
+    },
     Phase.OWN: _OWN_EPILOG | dict.fromkeys(_ABSENCE, Phase.OWN_LOST),
     Phase.RESERVED: _RESERVED_EPILOG | dict.fromkeys(_ABSENCE, Phase.RESERVED_LOST),
     Phase.OWN_LOST: _OWN_EPILOG | {Event.NO_SURVIVORS: Phase.ENDED},

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from math import inf
 
-from loadsensors.cells.model import Cell, CellState, Lease, PoolView
+from loadsensors.cells.model import Cell, CellState, Code, Lease, PoolView
 from loadsensors.cells.picking import Layout, Wish
 from loadsensors.cellserver.leases import calendar
 from loadsensors.cellserver.leases.calendar import Calendar
@@ -35,22 +35,25 @@ class PoolState:
         self.drains: dict[str, Drained] = {}
         #: What the site's `status` command keeps back, with its words.
         self.kept_back: dict[str, tuple[CellState, str]] = {}
-        #: Why no cell is known to be free, by who says so.
-        self.doubts = {"status": "no status yet" if layout.pool.status else None}
+        #: Why no cell is known to be free.
+        self.doubts = {Code.STATUS_FAILED: "no status yet" if layout.pool.status else None}
+        #: Cells that are leased under the pool that they were moved from.
+        self.leased_elsewhere: dict[str, Lease] = {}
+        #: Cells of running jobs that the ledger does not know, each with its job.
+        self.unrecorded: dict[str, str] = {}
         #: Cells that pending jobs name. Picks keep away from them if they can.
         self.wanted = 0
         #: Cells of jobs that are ending. A turn that needs one would only let other jobs slip in.
         self.still_booked = 0
         self.in_force = False
         self.has_quota = bool(layout.pool.hosts)
-        self.link_problem: str | None = None
-        #: What an administrator should know, by who says so. Cells are given out all the same.
-        self.troubles: dict[str, str | None] = {}
+        #: What an administrator should know. Cells are given out all the same.
+        self.troubles: dict[Code, str | None] = {}
         #: The leases of running jobs, and of lost ones.
         self.booked: dict[str, Lease] = {}
         #: By lease, how many the scheduler will book for a job that has reserved them.
         self.expected: dict[str, int] = {}
-        self._leased = self._drained = self._busy = self._broken = 0
+        self._leased = self._drained = self._busy = self._broken = self._withheld = 0
 
     @property
     def doubt(self) -> str | None:
@@ -58,7 +61,7 @@ class PoolState:
 
     @property
     def free(self) -> int:
-        return 0 if self.doubt else self.usable & ~self._leased & ~self._busy
+        return 0 if self.doubt else self.usable & ~(self._leased | self._busy | self._withheld)
 
     @property
     def usable(self) -> int:
@@ -93,10 +96,10 @@ class PoolState:
         """How many more cells the user may have in that time."""
         if not self.settings.limits.cells or self.is_exempt(user):
             return inf
-        booked = [each for each in self.calendar.during(start, end) if each.owner == user]
+        booked = [each for each in self.calendar.during(start, end) if user in each.counts_for]
         if not booked and start <= self._now():
             return self.settings.limits.cells - self._cells_of_user[user]
-        own = [each for each in self.leases() if each.owner == user and each.state != "releasing"]
+        own = [each for each in self.leases() if user in each.counts_for]
 
         def count_at(moment: float) -> int:
             held = (each for each in own if moment <= self._now() or each.latest_end > moment)
@@ -110,7 +113,11 @@ class PoolState:
         return self.refusals.best_of(offers, at_once)
 
     def bookable(self, start: float, end: float) -> int:
-        taken = (cell for cell, lease in self.holders.items() if _lasts_beyond(lease, start))
+        holders = (*self.holders.items(), *self.leased_elsewhere.items())
+        taken = [
+            *(cell for cell, lease in holders if _lasts_beyond(lease, start)),
+            *self.unrecorded,
+        ]
         return self.usable & ~self.layout.mask(taken) & ~self.calendar.kept(start, end)
 
     def require_within_limits(self, user: str, count: int, seconds: float) -> None:
@@ -128,7 +135,8 @@ class PoolState:
             self.calendar.add(booking)
         self._leased, self._drained = layout.mask(self.holders), layout.mask(self.drains)
         self.wanted = self.still_booked = 0
-        self.troubles.pop("offers", None)
+        self.troubles.pop(Code.OFFERS_FAILED, None)
+        self.withhold()
         self.set_status({}, "no status yet" if layout.pool.status else None)
         for place in self.line.places:
             place.offered = () if layout.pool.offers else None
@@ -151,7 +159,7 @@ class PoolState:
         if lease.state == "booked":
             self.calendar.add(lease)
             return
-        self._cells_of_user[lease.owner] += len(lease.cells) * (lease.state != "releasing")
+        self._cells_of_user.update(dict.fromkeys(lease.counts_for, len(lease.cells)))
         self.holders.update(dict.fromkeys(lease.cells, lease))
         if lease.state == "held" and lease.booking:
             self.booked[lease.id] = lease
@@ -161,7 +169,7 @@ class PoolState:
         if lease.state == "booked":
             self.calendar.remove(lease)
             return
-        self._cells_of_user[lease.owner] -= len(lease.cells) * (lease.state != "releasing")
+        self._cells_of_user.subtract(dict.fromkeys(lease.counts_for, len(lease.cells)))
         for cell in lease.cells:
             del self.holders[cell]
         self.booked.pop(lease.id, None)
@@ -176,12 +184,19 @@ class PoolState:
             self.drains.pop(cell, None)
             self._drained &= ~self.layout.mask([cell])
 
+    def withhold(self) -> None:
+        """Call this after a change to `leased_elsewhere` or `unrecorded`."""
+        self._withheld = self.layout.mask([*self.leased_elsewhere, *self.unrecorded])
+
     def set_status(self, kept_back: dict[str, tuple[CellState, str]], doubt: str | None) -> None:
-        self.kept_back, self.doubts["status"] = kept_back, doubt
+        self.kept_back, self.doubts[Code.STATUS_FAILED] = kept_back, doubt
         self._busy = self.layout.mask(kept_back)
         self._broken = self.layout.mask(c for c, said in kept_back.items() if said[0] == "broken")
 
     def summary(self) -> PoolView:
+        said = (*self.doubts.items(), *self.troubles.items())
+        problems = {code.value: problem for code, problem in said if problem}
+        leases = {lease.id: lease for lease in self.leased_elsewhere.values()} | self.booked
         return PoolView(
             name=self.name,
             version=self.version,
@@ -189,10 +204,9 @@ class PoolState:
             free=self.free.bit_count(),
             in_force=self.in_force,
             has_quota=self.has_quota,
-            lost=[each for each in self.booked.values() if each.booking and each.booking.lost],
-            problem=next(
-                filter(None, [self.doubt, self.link_problem, *self.troubles.values()]), None
-            ),
+            lost=[each for each in leases.values() if each.booking and each.booking.lost],
+            problem=next(iter(problems.values()), None),
+            problems=problems,
         )
 
     def leases(self) -> list[Lease]:
@@ -202,7 +216,8 @@ class PoolState:
         cell = Cell(id=name, state="free", attributes=self.layout.attributes.get(name, {}))
         if drained := self.drains.get(name):
             cell.state, cell.reason, cell.since = "drained", drained.reason, drained.since
-        if lease := self.holders.get(name):
+            cell.code = drained.code
+        if lease := self.holders.get(name) or self.leased_elsewhere.get(name):
             cell.state = "resetting" if lease.state == "releasing" else "leased"
             cell.lease, cell.owner, cell.job = lease.id, lease.owner, lease.job
             cell.since, cell.note = lease.since, lease.note or None
@@ -211,6 +226,8 @@ class PoolState:
                 cell.after_lease = "drained"
             elif said == "broken":
                 cell.after_lease, cell.reason = "broken", words
+        elif not drained and name in self.unrecorded:
+            cell.state, cell.reason = "busy", f"job {self.unrecorded[name]} has it"
         elif not drained and (self.doubt or name in self.kept_back):
             cell.state, cell.reason = (
                 ("unknown", self.doubt) if self.doubt else self.kept_back[name]
@@ -234,7 +251,7 @@ class PoolState:
                 return f"{calendar.describe(bookings)}; {cure} before that"
         elif any(wish.offers(self.free)) and not any(place.offers(self.free)):
             return (
-                self.troubles.get("offers")
+                self.troubles.get(Code.OFFERS_FAILED)
                 or f"the site's server offers no free set of {wish.text}"
             )
         elif any(place.offers(self.free)) and not place.best(self.free):

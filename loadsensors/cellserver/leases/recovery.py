@@ -7,7 +7,9 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from loadsensors.cells.model import Lease
+from msgspec.structs import astuple
+
+from loadsensors.cells.model import Code, Lease
 from loadsensors.cells.pools import Pool
 from loadsensors.cellserver.leases.ledger import Damaged, Drained, Ledger
 from loadsensors.errors import Error, Unavailable, describe
@@ -31,7 +33,7 @@ def open_ledger(path: Path, pools: Mapping[str, Pool], fault: str | None = None)
         if not was_used and not old:  # It may be somebody else's file.
             raise Error(f"cannot open the ledger {path}: it {damage}, or is none") from None
         if fault:
-            raise Error(f"the ledger {damage}; to drain every pool, first mend: {fault}") from None
+            raise Error(f"the ledger {damage}; to drain every pool, first fix: {fault}") from None
         leases: list[Lease] = []
         with suppress(Damaged):
             leases = old.leases() if old else []
@@ -49,7 +51,7 @@ def replace(
 ) -> Ledger:
     """A new ledger with all that is still known. What is left of the old one is set aside."""
     now, draft = time.time(), path.with_name(f"{path.name}.new")
-    lost = Drained(f"the ledger {damage}, so who uses it is unknown", now)
+    lost = Drained(f"the ledger {damage}, so who uses it is unknown", now, Code.LEDGER_LOST.value)
     try:
         files.make_folder(path.parent)
         _witness(path).touch()
@@ -85,9 +87,7 @@ def _write_draft(
                 draft.add_rows(table, old.rows(table) if old else ())
             for lease in leases:
                 draft.add(lease)
-            draft.add_rows(
-                "drains", ((p, cell, each.reason, each.since) for p, cell, each in drains)
-            )
+            draft.add_rows("drains", ((pool, cell, *astuple(why)) for pool, cell, why in drains))
     finally:
         draft.close()
 

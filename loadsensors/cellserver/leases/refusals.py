@@ -37,7 +37,7 @@ class Refusals:
         now, oldest = self._now(), None
         for offer in offers:
             refusal = self._sets.get(offer)
-            if not refusal or now - refusal.at > MEMORY:
+            if not refusal or not 0 <= now - refusal.at <= MEMORY:  # The clock may step back.
                 return offer
             if at_once or now - refusal.at > REST:
                 oldest = min(oldest or (refusal.at, offer), (refusal.at, offer))

@@ -3,17 +3,19 @@
 import os
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 
 from msgspec.structs import replace
 
-from loadsensors.cells.model import Lease
+from loadsensors.cells.model import Code, Lease
 from loadsensors.cells.picking import Layout
 from loadsensors.cells.pools import Pool
 from loadsensors.cellserver.leases import calendar, life, recovery
 from loadsensors.cellserver.leases.ledger import Drained, Ledger, Retry
 from loadsensors.cellserver.leases.life import Event, Phase
+from loadsensors.cellserver.leases.moved_cells import Moves
 from loadsensors.cellserver.leases.pool_state import PoolState
-from loadsensors.errors import Busy, NotFound, Refused
+from loadsensors.errors import Busy, NotFound, Refused, Unavailable
 from loadsensors.runtime import logs
 from loadsensors.text import excerpt, ranges, suggest
 
@@ -23,7 +25,11 @@ GRACE = 300.0
 
 class LeaseRules:
     def __init__(
-        self, ledger: Ledger, pools: Mapping[str, Pool], clock: Callable[[], float] = time.time
+        self,
+        ledger: Ledger,
+        pools: Mapping[str, Pool],
+        clock: Callable[[], float] = time.time,
+        unreadable: Collection[str] = (),
     ) -> None:
         self.ledger, self.now = ledger, clock
         #: Who is not bound by a pool's limits.
@@ -35,10 +41,13 @@ class LeaseRules:
         self.listeners: list[Callable[[PoolState], None]] = []
         self._back_at = clock()
         self._remember([], ledger.leases())
-        self.configure(pools)
+        self.configure(pools, unreadable)
 
-    def configure(self, pools: Mapping[str, Pool]) -> list[PoolState]:
+    def configure(
+        self, pools: Mapping[str, Pool], unreadable: Collection[str] = ()
+    ) -> list[PoolState]:
         """Returns the pools that are new, other than they were, or gone."""
+        self._moves = Moves(pools, unreadable)
         touched = [self.pools.pop(name) for name in self.pools.keys() - pools.keys()]
         for name, settings in pools.items():
             if name not in self.pools:
@@ -53,6 +62,9 @@ class LeaseRules:
                 self.pools[name].reconfigure(Layout(name, settings))
                 touched.append(self.pools[name])
         self._read_drains()
+        self._withhold_moved_cells()
+        with suppress(Unavailable):  # Their cells are withheld all the same.
+            self._carry_moved_leases()
         for pool in touched:
             self.changed(pool)
         return touched
@@ -61,6 +73,10 @@ class LeaseRules:
         if pool not in self.pools:
             raise NotFound(f'there is no pool "{excerpt(pool, 60)}"{suggest(pool, self.pools)}')
         return self.pools[pool]
+
+    def pool_of(self, lease: Lease) -> PoolState | None:
+        """Its own, or the one that its cells have moved to."""
+        return self.pools.get((self._moves.carried(lease) or lease).pool)
 
     def held(self, lease_id: str) -> Lease:
         lease = self.leases.get(lease_id)
@@ -111,7 +127,9 @@ class LeaseRules:
             if not by_manager and lease.pool in self.pools:
                 self.pools[lease.pool].require_within_limits(lease.owner, 0, expires - lease.since)
             self._require_no_booking(lease, expires, by_manager)
-        self.change([lease], [renewed := replace(lease, seconds=seconds, expires=expires)])
+        given_by = lease.given_by if by_manager else None
+        renewed = replace(lease, seconds=seconds, expires=expires, given_by=given_by)
+        self.change([lease], [renewed])
         return renewed
 
     def _require_no_booking(self, lease: Lease, until: float, by_manager: bool) -> None:
@@ -144,14 +162,18 @@ class LeaseRules:
         since, pool = max(lease.since, self.now()), self.pools.get(lease.pool)
         if pool and not by_manager:
             pool.require_within_limits(user, len(lease.cells), lease.latest_end - since)
-            if pool.room_of(user, since, lease.latest_end) < len(lease.cells):
+            has_room = pool.room_of(user, since, lease.latest_end) >= len(lease.cells)
+            if not has_room and user not in lease.counts_for:
                 raise Busy(pool.over_limit(user))
 
         def note_history() -> None:
             if lease.state == "held":
                 self.ledger.add_history(lease, lease.cells, since, f"transferred to {user}")
 
-        self.change([lease], [moved := replace(lease, owner=user, since=since)], note_history)
+        # Else a user could park cells with root, or with any account that never looks.
+        given_by = lease.given_by if by_manager else lease.owner
+        moved = replace(lease, owner=user, since=since, given_by=given_by)
+        self.change([lease], [moved], note_history)
         log("lease transferred", moved, previous=lease.owner)
         return moved
 
@@ -166,7 +188,7 @@ class LeaseRules:
             changes["booking"] = (
                 None if phase is Phase.WAITING else replace(lease.booking, lost=True)
             )
-        self.change([lease], [changed := replace(lease, expires=None, **changes)])
+        self.change([lease], [changed := replace(lease, expires=None, given_by=None, **changes)])
         return changed
 
     def give_back(
@@ -186,7 +208,7 @@ class LeaseRules:
         # The scheduler goes on counting a job's cells, so its booking must outlast the last one.
         stays = kept or (early and lease.booking and lease.booking.count)
         after = [replace(lease, cells=kept)] if stays else []
-        if back and lease.pool in self.pools and self.pools[lease.pool].settings.release:
+        if back and (pool := self.pool_of(lease)) and pool.settings.release:
             own_id = f"{lease.id}.{new_id()}" if stays else lease.id
             after.append(replace(lease, id=own_id, cells=back, state="releasing"))
         self.change(
@@ -215,12 +237,21 @@ class LeaseRules:
 
     def drop(self, lease: Lease, fault: str | None = None) -> None:
         """End a lease that is not held. A fault drains its cells, in the same step."""
-        pool = self.pools.get(lease.pool)
-        fresh = [cell for cell in lease.cells if pool and cell not in pool.drains] if fault else []
-        self._drain(lease.pool, fresh, Drained(fault or "", self.now()), [lease])
+        cells = self._in_service(lease.pool, lease.cells) if fault else []
+        drained = Drained(fault or "", self.now(), Code.RELEASE_FAILED.value)
+        self._drain(lease.pool, cells, drained, [lease])
 
     def drain(self, pool: PoolState, cells: Collection[str], reason: str) -> None:
-        self._drain(pool.name, cells, Drained(reason, self.now()))
+        self._drain(pool.name, cells, Drained(reason, self.now(), Code.ADMINISTRATOR.value))
+
+    def drain_for_fault(self, pool: str, cells: Iterable[str], code: Code, reason: str) -> None:
+        """An earlier drain keeps its reason."""
+        logs.error("cells drained", pool=pool, reason=reason)
+        self._drain(pool, self._in_service(pool, cells), Drained(reason, self.now(), code.value))
+
+    def _in_service(self, pool: str, cells: Iterable[str]) -> list[str]:
+        drains = self.pools[pool].drains if pool in self.pools else {}
+        return [cell for cell in cells if cell not in drains]
 
     def resume(self, pool: PoolState, cells: Collection[str]) -> None:
         self._drain(pool.name, cells, None)
@@ -236,18 +267,18 @@ class LeaseRules:
         for pool in pools:
             self.changed(pool)
 
-    def set_doubt(self, pool: PoolState, source: str, doubt: str | None) -> None:
-        if pool.doubts.get(source) != doubt:
+    def set_doubt(self, pool: PoolState, code: Code, doubt: str | None) -> None:
+        if pool.doubts.get(code) != doubt:
             if doubt:
                 logs.error("no cell is given out", pool=pool.name, reason=doubt)
-            pool.doubts[source] = doubt
+            pool.doubts[code] = doubt
             self.changed(pool)
 
-    def set_trouble(self, pool: PoolState, source: str, trouble: str | None) -> None:
-        if (before := pool.troubles.get(source)) != trouble:
+    def set_trouble(self, pool: PoolState, code: Code, trouble: str | None) -> None:
+        if (before := pool.troubles.get(code)) != trouble:
             if not before:
                 logs.error("pool in trouble", pool=pool.name, reason=trouble)
-            pool.troubles[source] = trouble
+            pool.troubles[code] = trouble
             self.changed(pool)
 
     def came_back(self) -> None:
@@ -260,6 +291,22 @@ class LeaseRules:
             grace_ends = self._back_at + min(lease.seconds, GRACE)
             if lease.expires is not None and now > max(lease.expires, grace_ends):
                 self.undergo(lease, Event.EXPIRED)
+            elif lease.job and self._is_over_term(lease, now):
+                self.undergo(lease, Event.OVER_TERM)
+
+    def _is_over_term(self, lease: Lease, now: float) -> bool:
+        term = self.pools[lease.pool].settings.limits.term if lease.pool in self.pools else None
+        return bool(term and now > lease.since + term and not self.is_exempt(lease.owner))
+
+    def follow_clock(self, step: float) -> None:
+        """The clock was set. A lease keeps the time that it had left, and a booking its date."""
+        held = [lease for lease in self.leases.values() if lease.state == "held"]
+        self.change(held, [_shifted(lease, step) for lease in held])
+        self._back_at += step
+        for place in (place for pool in self.pools.values() for place in pool.line.places):
+            if not place.job:  # A job's times are qmaster's.
+                place.since, place.rank = place.since + step, place.rank + step
+        logs.warning("the clock was set", seconds=round(step))
 
     def change(
         self, before: list[Lease], after: list[Lease], also: Callable[[], None] | None = None
@@ -273,6 +320,8 @@ class LeaseRules:
             if also:
                 also()
         self._remember(before, after)
+        if any(pool.leased_elsewhere for pool in self.pools.values()):
+            self._withhold_moved_cells()
         for pool in {lease.pool for lease in (*before, *after)} & self.pools.keys():
             self.changed(self.pools[pool])
 
@@ -283,9 +332,36 @@ class LeaseRules:
             listener(pool)
 
     def _read_drains(self) -> None:
-        for pool, cell, drained in self.ledger.drains():
-            if pool in self.pools:
-                self.pools[pool].set_drained(cell, drained)
+        """A drain follows its cell into another pool."""
+        found: dict[str, dict[str, Drained]] = {name: {} for name in self.pools}
+        for name, cell, drained in self.ledger.drains():
+            found.get(name, {})[cell] = drained
+            for home in self._moves.homes(name, cell):
+                found[home].setdefault(cell, drained)
+        for name, pool in self.pools.items():
+            if found[name] != pool.drains:
+                for cell, _ in found[name].items() ^ pool.drains.items():
+                    pool.set_drained(cell, found[name].get(cell))
+                self.changed(pool)
+
+    def _withhold_moved_cells(self) -> None:
+        found = self._moves.leased_elsewhere(self.leases.values())
+        for name, pool in self.pools.items():
+            if pool.leased_elsewhere != found.get(name, {}):
+                pool.leased_elsewhere = found.get(name, {})
+                pool.withhold()
+                self.changed(pool)
+
+    def _carry_moved_leases(self) -> None:
+        for lease in (*self.leases.values(), *self.bookings.values()):
+            # A site's command that is running knows the lease as it was.
+            is_settled = self.leases.get(lease.id, lease).state in ("held", "booked")
+            if not is_settled or not (moved := self._moves.carried(lease)):
+                continue
+            is_taken = any(cell in self.pools[moved.pool].holders for cell in lease.cells)
+            if lease.state == "booked" or not is_taken:
+                self.change([lease], [moved])
+                log("lease moved", moved, previous=lease.pool)
 
     def _drain(
         self,
@@ -297,12 +373,13 @@ class LeaseRules:
         def write() -> None:
             for cell in cells:
                 self.ledger.set_drained(pool, cell, drained)
+            for former, cell, _ in self.ledger.drains() if cells else ():
+                if cell in cells and pool in self._moves.homes(former, cell):
+                    self.ledger.set_drained(former, cell, None)
 
         self.change(ending or [], [], write)
         if cells:
-            for cell in cells:
-                self.pools[pool].set_drained(cell, drained)
-            self.changed(self.pools[pool])
+            self._read_drains()
             why = {"reason": drained.reason} if drained else {}
             logs.info(
                 "drained" if drained else "resumed", pool=pool, cells=ranges.fold(cells), **why
@@ -317,6 +394,15 @@ class LeaseRules:
             (self.bookings if lease.state == "booked" else self.leases)[lease.id] = lease
             if lease.pool in self.pools:
                 self.pools[lease.pool].add(lease)
+
+
+def _shifted(lease: Lease, step: float) -> Lease:
+    if booking := lease.booking:
+        booking = replace(
+            booking, at=booking.at + step, until=booking.until and booking.until + step
+        )
+    expires = lease.expires and lease.expires + step
+    return replace(lease, since=lease.since + step, expires=expires, booking=booking)
 
 
 def log(event: str, lease: Lease, **more: object) -> None:

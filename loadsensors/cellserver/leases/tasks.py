@@ -10,8 +10,10 @@ from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
-from loadsensors.cells.model import Lease
+from loadsensors.cells.model import Ask, Code, Lease
+from loadsensors.cells.picking import Wish
 from loadsensors.cellserver.leases import bookings, site_commands
+from loadsensors.cellserver.leases.clock import Clock, since_boot
 from loadsensors.cellserver.leases.ledger import Retry
 from loadsensors.cellserver.leases.line import Place
 from loadsensors.cellserver.leases.pool_state import PoolState
@@ -19,6 +21,7 @@ from loadsensors.cellserver.leases.rules import LeaseRules, log
 from loadsensors.cellserver.leases.waiting import Visit, Waiting
 from loadsensors.errors import Busy, CommandError, Error, Unavailable
 from loadsensors.runtime import logs
+from loadsensors.text import ranges
 
 T = TypeVar("T")
 
@@ -34,8 +37,8 @@ MOST_PRUNED_AT_ONCE = 5000
 
 
 class LeaseTasks:
-    def __init__(self, rules: LeaseRules) -> None:
-        self.rules = rules
+    def __init__(self, rules: LeaseRules, clock: Clock) -> None:
+        self.rules, self._clock = rules, clock
         self._tasks: set[asyncio.Task[Any]] = set()
         self._acquiring: dict[tuple[str, str], asyncio.Task[Lease | str]] = {}
         self._resetting: set[str] = set()
@@ -44,7 +47,8 @@ class LeaseTasks:
         self._ask_offers: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
         self._asking_offers = asyncio.Semaphore(MOST_OFFERS_AT_ONCE)
         self._followers: dict[str, list[asyncio.Task[None]]] = {}
-        self._retry_booking_at: dict[str, float] = {}
+        #: The bookings that the site's commands are being asked about, or have just refused.
+        self._beginning: set[str] = set()
         self.waiting = Waiting(rules)
         rules.listeners.append(self._stir)
 
@@ -91,7 +95,7 @@ class LeaseTasks:
         retry: Retry | None = None,
     ) -> Lease:
         """Raises Busy if `place` does not get its turn within `wait` seconds of its coming."""
-        deadline, key = place.since + wait, (terms.owner, retry.key if retry else "")
+        key = terms.owner, retry.key if retry else ""
         tried, refusal, is_turn, layout = set[int](), "", True, pool.layout
         while True:
             if retry and (earlier := self.rules.earlier_try(terms.owner, retry)):
@@ -110,7 +114,7 @@ class LeaseTasks:
                 continue
             offer = place.best(pool.left_for(place), pool.wanted, at_once=True)
             if not offer or offer in tried or len(tried) == MOST_REFUSALS:
-                if not visit or (left := deadline - self.rules.now()) <= 0:
+                if not visit or (left := place.since + wait - self.rules.now()) <= 0:
                     refused = f"the hardware manager refused {place.wish.text}: {refusal}"
                     raise Busy(refused if tried else pool.obstacles(place))
                 if tried:
@@ -152,7 +156,7 @@ class LeaseTasks:
                 place.offered = offered if pool.layout is layout else ()
         except CommandError as error:
             place.offered, trouble = (), f"offers failed: {error}"
-        self.rules.set_trouble(pool, "offers", trouble)
+        self.rules.set_trouble(pool, Code.OFFERS_FAILED, trouble)
         if trouble and may_fail:
             raise Unavailable(trouble)
 
@@ -219,7 +223,7 @@ class LeaseTasks:
             self.spawn(self._reset(lease, interrupted))
 
     async def _reset(self, lease: Lease, interrupted: bool) -> None:
-        pool, fault = self.rules.pools.get(lease.pool), None
+        pool, fault = self.rules.pool_of(lease), None
         if pool and pool.settings.release:
             if interrupted:  # The command that a crashed server started may still be running.
                 await asyncio.sleep(pool.settings.timeout)
@@ -242,7 +246,7 @@ class LeaseTasks:
 
     async def _follow_status(self, pool: PoolState) -> None:
         assert pool.settings.status
-        asked = self._ask_status[pool.name]
+        asked, was_failing = self._ask_status[pool.name], False
         while True:
             asked.clear()
             try:
@@ -250,23 +254,53 @@ class LeaseTasks:
                 kept_back, doubt = site_commands.parse_status(done.stdout), None
             except CommandError as error:
                 kept_back, doubt = {}, f"status failed: {error}"
-            if doubt and not (pool.doubts["status"] or "").startswith("status failed"):
+            if doubt and not was_failing:
                 logs.error("no cell is given out", pool=pool.name, reason=doubt)
-            if (kept_back, doubt) != (pool.kept_back, pool.doubts["status"]):
+            was_failing = bool(doubt)
+            if (kept_back, doubt) != (pool.kept_back, pool.doubts[Code.STATUS_FAILED]):
                 pool.set_status(kept_back, doubt)
                 self.rules.changed(pool)
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(asked.wait(), pool.settings.interval)
 
     def _begin_bookings(self) -> None:
-        now = self.rules.now()
-        self._retry_booking_at = {k: at for k, at in self._retry_booking_at.items() if at > now}
-        for booking in bookings.due(self.rules):
-            if booking.id not in self._retry_booking_at:
-                pool, lease = self.rules.pool(booking.pool), bookings.begin(self.rules, booking)
-                if lease.state != "held":
-                    self._retry_booking_at[booking.id] = now + pool.settings.interval
-                    self.spawn(self._acquire(pool, lease, partial(self._confirm_booked, lease)))
+        for booking in bookings.due(self.rules, self._clock.at_least()):
+            pool = self.rules.pool(booking.pool)
+            if not pool.settings.offers and not pool.settings.acquire:
+                bookings.begin(self.rules, booking)
+            elif booking.id not in self._beginning:
+                self._beginning.add(booking.id)
+                self.spawn(self._begin(pool, booking))
+        late = {self.rules.bookings[id].pool for id in self._beginning & self.rules.bookings.keys()}
+        for pool in self.rules.pools.values():
+            if pool.name not in late:
+                self.rules.set_trouble(pool, Code.BOOKING_LATE, None)
+
+    async def _begin(self, pool: PoolState, booking: Lease) -> None:
+        """A booking that the site's server refuses is tried again after the pool's `interval`."""
+        with suppress(Unavailable):
+            if refusal := await self._refusal_of(pool, booking):
+                late = f"the booking {booking.id} of {booking.owner} cannot begin: {refusal}"
+                self.rules.set_trouble(pool, Code.BOOKING_LATE, late)
+        await asyncio.sleep(pool.settings.interval)
+        self._beginning.discard(booking.id)
+
+    async def _refusal_of(self, pool: PoolState, booking: Lease) -> str | None:
+        """Begins it, or returns why the site's server is against that."""
+        if pool.settings.offers:
+            cells, named = pool.layout.mask(booking.cells), ranges.fold(booking.cells)
+            wish = Wish(len(booking.cells), cells, (cells,), False, named, Ask(ids=booking.cells))
+            await self._ask_for(
+                pool, place := pool.place(wish, booking.owner, booking.seconds), False
+            )
+            if not place.offered:
+                return f"the site's server does not offer {named}"
+        if booking not in bookings.due(self.rules, self._clock.at_least()):  # It took a while.
+            return None
+        if (lease := bookings.begin(self.rules, booking)).state == "held":
+            return None
+        outcome = await self._acquire(pool, lease, partial(self._confirm_booked, lease))
+        return outcome if isinstance(outcome, str) else None
 
     def _confirm_booked(self, acquiring: Lease) -> Lease:
         booking = self.rules.bookings.get(acquiring.id)
@@ -285,7 +319,7 @@ class LeaseTasks:
             except Error as error:
                 doubt = str(error)
         for pool in self.rules.pools.values():
-            self.rules.set_doubt(pool, "ledger", doubt)
+            self.rules.set_doubt(pool, Code.LEDGER_UNUSABLE, doubt)
 
     def _prune(self, now: float) -> bool:
         """Whether it got through. It does a little at a time, since all else waits meanwhile."""
@@ -298,18 +332,21 @@ class LeaseTasks:
         return left > 0
 
     async def _tick(self) -> None:
-        last, pruned_at = self.rules.now(), -math.inf
+        last, pruned_at = since_boot(), -math.inf
         while True:
             await asyncio.sleep(TICK)
-            now = self.rules.now()
+            now = since_boot()
             if now - last > PAUSE:
                 self.rules.came_back()
             last = now
             try:
                 self._look_after_ledger()
+                if step := self._clock.step():
+                    self.rules.follow_clock(step)
+                    self._clock.follow(step)
                 self.rules.expire()
                 self._begin_bookings()
-                if now - pruned_at > KEY_LIFETIME / 24 and self._prune(now):
+                if now - pruned_at > KEY_LIFETIME / 24 and self._prune(self._clock.at_least()):
                     pruned_at = now
             except Unavailable:
                 self.rules.came_back()  # A full disk refuses renewals too.

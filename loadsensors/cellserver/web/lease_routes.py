@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import threading
+from contextlib import suppress
 from itertools import islice
 from typing import Annotated
 
@@ -32,7 +33,7 @@ from loadsensors.cellserver.leases.tasks import LeaseTasks
 from loadsensors.cellserver.web.callers import Caller, Callers, is_user
 from loadsensors.cellserver.web.long_polls import LongPolls
 from loadsensors.cellserver.web.messages import answer, body_of, query_of
-from loadsensors.errors import Refused
+from loadsensors.errors import Refused, Unavailable
 from loadsensors.text import excerpt
 
 #: A `start` may be so far past, since `14:00` is typed during that minute.
@@ -165,14 +166,25 @@ class LeaseRoutes:
         if asked.start and asked.start > now:
             if asked.wait or asked.for_job:
                 raise Refused("a booking cannot wait, or be for a job")
-            earlier = self._rules.earlier_try(caller.name, retry) if retry else None
-            wish = pool.layout.wish(asked)
-            return answer(
-                earlier or bookings.book(self._rules, pool, wish, wanted, asked.start, retry), 201
-            )
+            return answer(await self._book(pool, asked, wanted, asked.start, retry), 201)
         with self._tasks.waiting.visit(pool, caller.name, asked, key) as visit:
             lease = await self._tasks.reserve(pool, visit.place, wanted, visit, asked.wait, retry)
         return answer(lease, 201)
+
+    async def _book(
+        self, pool: PoolState, asked: Reserve, wanted: Lease, start: float, retry: Retry | None
+    ) -> Lease:
+        place, layout = (
+            pool.place(pool.layout.wish(asked), wanted.owner, asked.seconds),
+            pool.layout,
+        )
+        with suppress(Unavailable):  # `offers` is asked again when the booking begins.
+            await self._tasks.offers(pool, place)
+        earlier = self._rules.earlier_try(wanted.owner, retry) if retry else None
+        offered, wish = place.offered if pool.layout is layout else (), pool.layout.wish(asked)
+        return earlier or bookings.book(
+            self._rules, pool, wish, wanted, start, retry, offered or ()
+        )
 
     async def _lease(self, request: web.Request) -> web.Response:
         return answer(self._rules.held_or_booked(request.match_info["lease"]))
