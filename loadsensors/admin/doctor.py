@@ -1,10 +1,16 @@
 """Checks a live cluster against a config. Each finding has its cure."""
 
+import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 from loadsensors.admin.checks import capacities, cells, gpus, hosts, output, qos, settings
 from loadsensors.admin.checks.patient import Finding, Patient
+from loadsensors.admin.journal import journal_path
+from loadsensors.admin.waiting import Progress, report_wait, wait_for_hosts
 from loadsensors.gridengine.forks import TESTED, Fork
+from loadsensors.gridengine.wire import GLOBAL
+from loadsensors.sampler import report
 
 CHECKS: tuple[Callable[[Patient], Iterable[Finding]], ...] = (
     hosts.groups,
@@ -37,6 +43,19 @@ def introduce(patient: Patient) -> str:
         return f"This is {fork}."
     tested = ", ".join(str(Fork(*each)) for each in TESTED)
     return f"This is {fork}, on which loadsensors has not been run. It has been on {tested}."
+
+
+def await_first_reports(patient: Patient, progress: Progress) -> None:
+    """A host starts the sensor a report or two after setup. Until then it is not at fault."""
+    with suppress(FileNotFoundError):
+        age = time.time() - journal_path().stat().st_mtime
+        if age < report_wait(patient.cluster):
+            wait_for_hosts(
+                patient.cluster,
+                [report.FAILING],
+                lambda host, values: host == GLOBAL or report.FAILING in values,
+                progress,
+            )
 
 
 def examine(patient: Patient) -> list[Finding]:

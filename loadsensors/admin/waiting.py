@@ -19,15 +19,19 @@ def report_interval(cluster: Cluster) -> float:
     return max(map(parse_seconds, intervals))
 
 
+def report_wait(cluster: Cluster) -> float:
+    """An execd hears of a change with one report, and shows the effect in the next."""
+    return max(2 * report_interval(cluster) + 2, LEAST_WAIT)
+
+
 def wait_for_hosts(
     cluster: Cluster,
     names: Iterable[str],
     is_done: Callable[[str, dict[str, str]], bool],
     progress: Progress,
 ) -> list[str]:
-    """Returns those that are not done. An execd hears of a change with one report, and shows the
-    effect in the next."""
-    wait = max(2 * report_interval(cluster) + 2, LEAST_WAIT)
+    """Returns the hosts that are not done."""
+    wait = report_wait(cluster)
     deadline, names = time.monotonic() + wait, set(names)
     silent: list[str] = []
     while (left := deadline - time.monotonic()) > 0:

@@ -26,10 +26,14 @@ def clear(host_dir: Path, job: int) -> None:
         (host_dir / FOLDER / str(job)).unlink()
 
 
-def summary(host_dir: Path) -> str | None:
-    """The latest few reasons, with a job for each. None if no start has ever failed here."""
-    if not (folder := host_dir / FOLDER).is_dir():
-        return None
+def summary(host_dir: Path) -> str:
+    """The latest few reasons, with a job for each.
+
+    Never nothing: qmaster keeps a value that an execd leaves out after a restart.
+    """
+    if unwritable := files.why_unwritable(host_dir):  # Then no hook can leave a note.
+        return f"jobs that need our prolog wait: {unwritable}"
+    folder = host_dir / FOLDER
     notes = []
     for path in folder.glob("[0-9]*"):
         with suppress(OSError):

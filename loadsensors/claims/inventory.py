@@ -143,7 +143,9 @@ class Inventory(Probe, Claimer):
                 presence.mark(host_dir, name, [granted_variable(name), *self.variables(())])
         finally:
             self._mark_fence()
-        if self.fence and (failure := fence.recent_failure(host_dir)):
+        # Offer nothing, or the scheduler would keep sending jobs to a host that cannot start them.
+        failure = files.why_unwritable(host_dir) if self.needs() else None
+        if failure := failure or (fence.recent_failure(host_dir) if self.fence else None):
             verdicts = [items.in_doubt(each, failure) for each in verdicts]
         verdicts = self.observed(verdicts)
         self.marks.save_spare()
@@ -183,15 +185,24 @@ class Inventory(Probe, Claimer):
         # After the items, so that a job that starts in between is no outside use.
         holders, marks = self._records.holders(), self.marks.read()
         self._holders = holders
-        listed += [
+        gone = [
             Item(given[1], fault="it is gone", key=key, consumable=given[0], also=holder.booked_as)
             for key, holder in holders.items()
             if key not in keys and (given := holder.given_as) and given not in ids
             if given[0] in self.consumables
         ]
+        for lost in gone:
+            listed = [self._doubted(item, lost, holders[lost.key or ""]) for item in listed]
         return [
-            self.judge(i, _first(holders, *i.keys), _first(marks, i.key, i.parent)) for i in listed
+            self.judge(item, _first(holders, *item.keys), _first(marks, item.key, item.parent))
+            for item in (*listed, *gone)
         ]
+
+    def _doubted(self, item: Item, lost: Item, holder: Holder) -> Item:
+        """A USB device gets a new number when it resets, and is then still its job's."""
+        if item.key in holder.beside or item.consumable != lost.consumable:
+            return item
+        return replace(item, doubt=item.doubt or f"it may be job {holder.job}'s {lost.id}")
 
     def take_out_of_service(self, job: Job, reason: str) -> None:
         record = self._records.given_to(job.spool)

@@ -4,6 +4,7 @@ import click
 
 from loadsensors.cli.common import config_option
 from loadsensors.config.load import load
+from loadsensors.config.model import SET_STATE_DIR
 from loadsensors.text import plural
 
 
@@ -12,5 +13,7 @@ from loadsensors.text import plural
 def check(config_path: Path | None) -> None:
     """Validate a config, without running any probe."""
     config = load(config_path)
+    if warning := config.state_warning():
+        click.echo(f"Warning: {warning}. To keep them, {SET_STATE_DIR}.", err=True)
     probes = plural(len(config.probes), "probe")
     click.echo(f"{config.source} is valid: {probes}, {len(config.complexes())} complexes")

@@ -123,3 +123,11 @@ def _inert(value: object) -> object:
         return value
     text = printable(value)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def show_progress(message: str) -> None:
+    """In a terminal each message replaces the last, and an empty one clears the line."""
+    if sys.stderr.isatty():
+        click.echo(f"\033[K{message}\r", nl=False, err=True)
+    elif message:
+        click.echo(message, err=True)

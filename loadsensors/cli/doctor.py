@@ -4,8 +4,8 @@ from pathlib import Path
 import click
 
 from loadsensors.admin.checks.patient import Patient
-from loadsensors.admin.doctor import examine, introduce
-from loadsensors.cli.common import config_option, json_option, print_json
+from loadsensors.admin.doctor import await_first_reports, examine, introduce
+from loadsensors.cli.common import config_option, json_option, print_json, show_progress
 from loadsensors.config.load import load
 from loadsensors.text import plural, printable
 
@@ -17,6 +17,8 @@ def doctor(config_path: Path | None, as_json: bool) -> None:
     """Check a live cluster, and give each problem its cure. Exits 1 if it finds any."""
     patient = Patient(load(config_path))
     click.echo(printable(introduce(patient)), err=as_json)
+    await_first_reports(patient, show_progress)
+    show_progress("")
     findings = examine(patient)
     if as_json:
         print_json(findings)

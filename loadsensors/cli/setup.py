@@ -1,11 +1,10 @@
-import sys
 from pathlib import Path
 
 import click
 
 from loadsensors.admin import setup as admin
 from loadsensors.admin.step import Scene
-from loadsensors.cli.common import config_option, json_option, print_json
+from loadsensors.cli.common import config_option, json_option, print_json, show_progress
 from loadsensors.config.load import load
 from loadsensors.text import plural, printable
 
@@ -21,7 +20,7 @@ def setup(apply: bool, remove: bool, config_path: Path | None, as_json: bool) ->
     if config:
         admin.refuse_unsafe(config)
     parts = []
-    for part in admin.apply(config, _progress) if apply else admin.plan(config, Scene()):
+    for part in admin.apply(config, show_progress) if apply else admin.plan(config, Scene()):
         parts.append(part)
         if not as_json:
             _print(part)
@@ -34,16 +33,8 @@ def setup(apply: bool, remove: bool, config_path: Path | None, as_json: bool) ->
         click.echo(f"Made {count}." if apply else f"{count} planned. Add --apply to make them.")
 
 
-def _progress(message: str) -> None:
-    if sys.stderr.isatty():
-        click.echo(f"\033[K{message}\r", nl=False, err=True)
-    else:
-        click.echo(message, err=True)
-
-
 def _print(part: admin.Part) -> None:
-    if sys.stderr.isatty():
-        _progress("")
+    show_progress("")
     click.secho(part.title, bold=True)
     for line in admin.diff(part.changes):
         click.secho(printable(line), fg="green" if line[0] == "+" else "red")

@@ -3,7 +3,6 @@
 import math
 import signal
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from loadsensors import __version__
@@ -42,9 +41,13 @@ def serve(config_path: Path | None) -> None:
         raise
     except Error:
         pass
-    with overrides.sole_writer(), children.guardianship():
-        withdraw_when_killed()
-        Server(config, config_path, runner).run()
+    try:
+        with overrides.sole_writer(), children.guardianship():
+            withdraw_when_killed()
+            Server(config, config_path, runner).run()
+    except OSError as error:
+        overrides.note_unsaved_problem(config.run_dir, describe(error))
+        raise
 
 
 class Server:
@@ -164,8 +167,12 @@ class Server:
         elif self._problem and not problem:
             logs.info("qos works again")
         self._problem = problem
-        with suppress(OSError):  # The problem may be that this very file cannot be written.
+        unsaved = None
+        try:
             self._orders.issued.note(problem)
+        except OSError as error:  # The problem may be that this very file cannot be written.
+            unsaved = describe(error)
+        overrides.note_unsaved_problem(self._config.run_dir, unsaved)
 
     def _feed_watchdog(self) -> None:
         self._systemd.alive()

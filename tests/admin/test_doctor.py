@@ -1,4 +1,8 @@
 import json
+import shutil
+from pathlib import Path
+
+import pytest
 
 from tests.support.forks import FORK
 from tests.support.programs import script, write
@@ -106,3 +110,62 @@ def test_a_prolog_that_fails_shows_until_the_job_starts(start_cluster):
     assert "neither submit nor admin" in site.load_values("node1")["loadsensors_prolog"]
     site.qconf("-as", "node1")
     wait_for(lambda: findings(site) == "", 40)
+
+
+def test_a_full_run_dir_is_named_and_no_job_is_sent_there(start_cluster):
+    site = start_cluster(nodes=1)
+    site.add_gpus(node1=1)
+    site.restart_execd(
+        "node1", f"mkdir {site.dir}/run; mount -t tmpfs -o size=256k run {site.dir}/run"
+    )
+    site.setup("probes: {gpu: {kind: gpu}}")
+    assert findings(site) == ""
+    filler = Path(f"/proc/{site.execd_pid('node1')}/root{site.dir}/run/filler")
+    with pytest.raises(OSError, match="No space"):
+        filler.write_bytes(bytes(2**20))
+    site.wait_for_values(gpu="0")
+    job = site.submit("echo ran", "-l", "gpu=1")
+    wait_for(lambda: findings(site).count("run/node1 is full") == 3)
+    assert "is full" in site.loadsensors("why", job).stdout
+    filler.unlink()
+    assert wait_for(lambda: site.output(job), 40) == "ran\n"
+
+
+def test_no_alarm_comes_straight_after_setup_or_from_before_a_reboot(start_cluster):
+    site = start_cluster(nodes=1, load_report_time=3)
+    site.setup("probes: {one: {kind: static, value: 1}}")
+    assert findings(site) == ""
+    site.setup("probes: {gpu: {kind: gpu}}")
+    (notes := site.dir / "run/node1/failed-starts").mkdir(parents=True)
+    write(notes / "7", "waits: the disk is on fire")
+    wait_for(lambda: "on fire" in findings(site))
+    site.stop_execd("node1")
+    shutil.rmtree(site.dir / "run")
+    site.start_execd("node1")
+    wait_for(lambda: findings(site) == "")
+
+
+def test_a_failed_release_is_a_problem_whatever_its_words_and_a_drain_is_none(start_cluster):
+    site = start_cluster(nodes=1)
+    release = script(site.dir / "release", "echo 'cannot reset [rack 3]'; exit 1")
+    site.add_pool(f'ids: "c[1-2]", hosts: node1, release: {release}')
+    site.cells.drain("c2", "release failed: or so I think")
+    site.cells.release(site.cells.reserve(1).id)
+    found = wait_for(lambda: findings(site))
+    assert found.startswith("c1: drained: release failed") and found.endswith("[rack 3]")
+
+
+def test_qos_that_cannot_write_to_common_is_named(start_cluster):
+    site = start_cluster(nodes=1)
+    site.setup(
+        "qos: {mode: promote, interval: 500ms, classes: {gold: {users: alice, start_within: 5m}}}"
+    )
+    site.run("qmod", "-d", "all.q")
+    site.submit("true")
+    read_only = f'mount --bind -o ro {site.common} {site.common}; exec "$@"'
+    site.popen("sh", "-ec", read_only, "sh", site.programs / "loadsensors", "qos", "serve")
+    wait_for(lambda: "Read-only file system" in findings(site))
+    doctor = site.run(
+        "sh", "-ec", read_only, "sh", site.programs / "loadsensors", "doctor", check=False
+    )
+    assert "common is read-only" in doctor.stdout

@@ -79,7 +79,7 @@ def test_a_host_whose_munged_is_dead_is_named_and_gets_no_cells_job(start_cluste
     assert site.state(job) == "qw" and site.output(job) == ""
     doctor = site.loadsensors("doctor", check=False).stdout
     assert "node1: failing: cells: munged does not answer" in doctor
-    assert "cure: systemctl start munge" in doctor
+    assert "systemctl start munge" in doctor
     for said in (why(site, job), site.loadsensors("cells", "why", job).stdout):
         assert said.count("On node1: cells: munged does not answer") == 1, said
         assert f"Job {job} waits for c2" in said

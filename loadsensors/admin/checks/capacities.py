@@ -58,7 +58,7 @@ def pushers(patient: Patient) -> Iterator[Finding]:
         if status == NO_SERVICE.problem:
             yield Finding("nothing pushes: the service is not running", START_SERVICE, (host,))
         elif status not in (None, report.PUSH_OK):
-            cure = RUN_SETUP if "admin host" in str(status) else "see: journalctl -u loadsensors"
+            cure = "remove that cause, and the service tries again; see: journalctl -u loadsensors"
             yield Finding(f"cannot push: {status}", cure, (host,))
 
 

@@ -3,8 +3,19 @@
 from collections.abc import Iterator
 
 from loadsensors.admin.checks.patient import RUN_SETUP, Finding, Patient
+from loadsensors.cells.model import Code
 from loadsensors.errors import Error
 from loadsensors.text import ranges
+
+CURES = {
+    Code.MIRROR_FAILED.value: f"{RUN_SETUP}, and qconf -ah the server's host; or see qrstat",
+    Code.UNRECORDED_JOBS.value: "let them end, or qdel them",
+    Code.LEDGER_UNUSABLE.value: "repair the disk that holds the ledger",
+    Code.RESERVATION_UNMET.value: "qrdel it, and book with: loadsensors cells reserve --from WHEN",
+    Code.OFFERS_FAILED.value: "fix that command, and try: loadsensors cells offers --count 1",
+    Code.STATUS_FAILED.value: "fix the pool's `status` command; the server keeps trying it",
+    Code.BOOKING_LATE.value: "free those cells in the site's own server, or release the booking",
+}
 
 
 def pools(patient: Patient) -> Iterator[Finding]:
@@ -20,23 +31,15 @@ def pools(patient: Patient) -> Iterator[Finding]:
                 f"the server's pool {name} is not the config's",
                 "see its log, and which config it reads",
             )
-        if view.problem:
-            cure = f"for Grid Engine: {RUN_SETUP}, and qconf -ah the server's host"
-            if "running jobs" in view.problem:
-                cure = "let them end, or qdel them"
-            elif "cannot be replaced" in view.problem:
-                cure = "repair the disk that holds the ledger"
-            elif "advance reservation" in view.problem:
-                cure = "qrdel it, and book with: loadsensors cells reserve --from WHEN"
-            elif view.problem.startswith("offers failed"):
-                cure = "mend that command; `loadsensors cells offers --count 1` tries it again"
-            yield Finding(f"pool {name}: {view.problem}", cure)
+        # A server of an older release gives no codes.
+        for code, problem in (view.problems or {"": view.problem or ""}).items():
+            if problem:
+                yield Finding(f"pool {name}: {problem}", CURES.get(code, "see the server's log"))
         for lease in view.lost:
             host = (lease.booking.attempt.host,) if lease.booking else ()
             problem = f"job {lease.job} vanished, and may still use {ranges.fold(lease.cells)}"
             yield Finding(problem, "end its processes; the cells then come back", host)
         for cell in view.cells:
-            # An administrator's own drains end in [their name], and are no problem.
-            if cell.state == "drained" and not str(cell.reason).endswith("]"):
+            if cell.state == "drained" and cell.code not in (None, Code.ADMINISTRATOR):
                 cure = "check them, then: loadsensors cells resume IDS"
                 yield Finding(f"drained: {cell.reason}", cure, (cell.id,))

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from loadsensors.admin.checks.patient import START_SERVICE, Finding, Patient
 from loadsensors.admin.steps.starter import Starter
-from loadsensors.cells import munge
 from loadsensors.claims import Inventory, failed_starts
 from loadsensors.gridengine.hosts import HostIndex, same_host, short_name
 from loadsensors.sampler import report
@@ -53,19 +52,15 @@ def reports(patient: Patient) -> Iterator[Finding]:
             yield Finding(f"{closed}no values from loadsensors", cure, (host,))
         elif any(patient.reported(host, name) != "0" for name in (report.FAILING, report.ALARM)):
             # The counts decide, since qmaster may keep a reason that arrived during an outage.
-            reason, cure = (
-                patient.reported(host, report.REASON),
-                "run `loadsensors probe NAME` there",
-            )
-            if munge.NOT_RUNNING in str(reason):
-                cure = "systemctl start munge"
+            reason = patient.reported(host, report.REASON)
+            cure = "run `loadsensors probe NAME` there"
             closed = "closed to new jobs, and " * patient.is_closed(host)
             yield Finding(f"{closed}failing: {reason}", cure, (host,))
 
 
 def prologs(patient: Patient) -> Iterator[Finding]:
     minutes = format_duration(failed_starts.LIFETIME)
-    cure = f"mend that; this goes once the job starts there, or {minutes} after its last try"
+    cure = f"fix that; this goes once the job starts there, or {minutes} after its last try"
     for host in patient.cluster.exec_hosts:
         if (told := patient.reported(host, report.PROLOG)) not in (None, failed_starts.NONE):
             yield from (Finding(each, cure, (host,)) for each in str(told).split(" | "))

@@ -6,8 +6,9 @@ from loadsensors.admin.checks.patient import RUN_SETUP, Finding, Patient
 from loadsensors.admin.steps.scheduler import NEEDED, Scheduler
 from loadsensors.config import membership
 from loadsensors.errors import ConfigError
-from loadsensors.gridengine import overrides, priorities, qstat
+from loadsensors.gridengine import install, overrides, priorities, qstat
 from loadsensors.gridengine.wire import GLOBAL
+from loadsensors.runtime import files
 
 
 def orders(patient: Patient) -> Iterator[Finding]:
@@ -23,7 +24,7 @@ def orders(patient: Patient) -> Iterator[Finding]:
         else:
             yield from _scheduler(patient)
             yield from _other_tickets(patient)
-        yield from _server()
+        yield from _server(patient)
 
 
 def _weights(patient: Patient) -> Iterator[Finding]:
@@ -83,7 +84,12 @@ def _other_tickets(patient: Patient) -> Iterator[Finding]:
                 )
 
 
-def _server() -> Iterator[Finding]:
+def _server(patient: Patient) -> Iterator[Finding]:
+    common = install.required_common_dir()
+    cure = f"make {common} writable, in the unit too: see ReadWritePaths in loadsensors-qos.service"
+    if problem := files.why_unwritable(common) or overrides.unsaved_problem(patient.config.run_dir):
+        yield Finding(f"qos gives no orders, since it cannot record them: {problem}", cure)
+        return
     try:
         stopped = not overrides.has_writer()
     except PermissionError:  # Only the server's own user, and root, can open its lock.

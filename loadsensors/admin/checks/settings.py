@@ -9,6 +9,7 @@ from loadsensors.admin.steps.capacities import Capacities
 from loadsensors.admin.steps.complexes import Complexes
 from loadsensors.admin.steps.scheduler import Scheduler
 from loadsensors.admin.steps.verification import Verification
+from loadsensors.config.model import SET_STATE_DIR
 from loadsensors.errors import ConfigError
 from loadsensors.gridengine import install, qmaster
 from loadsensors.gridengine.objects import is_none
@@ -22,6 +23,8 @@ def files(patient: Patient) -> Iterator[Finding]:
         *installation.install_problems(),
     ):
         yield Finding(*problem)
+    if warning := patient.config.state_warning():
+        yield Finding(warning, SET_STATE_DIR)
     if why := installation.admin_cannot_run():
         yield Finding(
             f"the admin user {install.admin_user()} cannot run this install: {why}",
