@@ -7,10 +7,8 @@ from importlib import import_module
 # The launchers and units ask for these by name, so that they never pay for importing click.
 PROGRAMS = {
     "_sensor": "loadsensors.sensor.main",
-    "_prolog": "loadsensors.hooks.prolog",
-    "_epilog": "loadsensors.hooks.epilog",
+    "_hook": "loadsensors.hooks.client",
     "_jsv": "loadsensors.hooks.jsv",
-    "_starter": "loadsensors.hooks.starter",
     "_withdraw": "loadsensors.qos.orders",
 }
 
@@ -18,7 +16,6 @@ PROGRAMS = {
 def main() -> None:
     program = PROGRAMS.get(sys.argv[1]) if len(sys.argv) > 1 else None
     if program:
-        import_module("loadsensors.gridengine.hosts").trust_host_variable()
         status = import_module(program).main(*sys.argv[2:])
         sys.stdout.flush()
         os._exit(status)  # Tidying up the interpreter would add 30 ms to each job's start.

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from loadsensors.claims import Claimer, Job, Submission, giving
+from loadsensors.claims import Claimer, Job, Submission, lifecycle
 from loadsensors.claims.records import FOLDER
 from loadsensors.config.load import lone_probe
 from loadsensors.errors import ProbeError
@@ -42,7 +42,7 @@ class Host:
     """Starts and ends jobs as the hooks would, but for the fence, with its files in `folder`."""
 
     def __init__(self, folder: Path, *probes: Probe) -> None:
-        self._folder, self._numbers = folder, count(1)
+        self._folder, self._host_dir, self._numbers = folder, folder / "testhost", count(1)
         self._probes = [replace(probe, site=Site("testhost", folder)) for probe in probes]
         self._claimers = [each for each in self._probes if isinstance(each, Claimer)]
         self._jobs: dict[str, Job] = {}
@@ -69,7 +69,7 @@ class Host:
         variables = {"JOB_ID": str(number)}
         job = self._jobs[str(number)] = Job(ActiveJob(folder), lambda: details)
         try:
-            return variables | giving.claim(self._claimers, job)[0].variables
+            return variables | lifecycle.start(job, self._claimers, self._host_dir, None).variables
         except Exception:
             self.end(variables)
             raise
@@ -77,8 +77,7 @@ class Host:
     def end(self, variables: dict[str, str]) -> None:
         """Ends the job that `start` returned these for."""
         job = self._jobs.pop(variables["JOB_ID"])
-        giving.release(self._claimers, job, self._folder / "testhost", lambda each: each)
+        lifecycle.end(job, self._claimers, self._host_dir, lambda claimer: claimer)
+        # A fenced job's record stays while its shepherd lives, and we are that shepherd.
+        (self._host_dir / FOLDER / f"{job.spool.attempt}.json").unlink(missing_ok=True)
         shutil.rmtree(job.spool.folder)
-        (self._folder / "testhost" / FOLDER / f"{job.key}-{os.getpid()}.json").unlink(
-            missing_ok=True
-        )

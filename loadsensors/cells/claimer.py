@@ -38,7 +38,7 @@ HOOK_TIMEOUT, HOOK_PATIENCE = 45.0, 3.0
 class CellClaimer(Claimer):
     """For all pools at once, as the server gives all of a job's cells or none."""
 
-    resident_with = ("loadsensors.cells.transport",)
+    service_imports = ("loadsensors.cells.transport",)
 
     pools: Mapping[str, Pool]
     #: From a timeout and a patience.

@@ -1,11 +1,17 @@
 """Which of an inventory's items meet a job's requests."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from loadsensors.claims.contract import Job
-from loadsensors.claims.inventory import Inventory
 from loadsensors.claims.items import Item, State, Verdict
 from loadsensors.errors import Busy, Error
 from loadsensors.gridengine import resource_maps
 from loadsensors.gridengine.requests import Share
+
+if TYPE_CHECKING:
+    from loadsensors.claims.inventory import Inventory
 
 
 def choose(inventory: Inventory, verdicts: list[Verdict], job: Job) -> dict[str, list[Item]]:

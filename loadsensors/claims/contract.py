@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import ClassVar
 
 from loadsensors.errors import Refused
@@ -43,6 +44,16 @@ class Needs:
     pools: Mapping[str, SharedPool] = field(default_factory=dict)
 
 
+class Stage(IntEnum):
+    """When a claimer is asked. What is cheapest to take back goes first."""
+
+    #: It only looks, and has nothing to release.
+    CHECK = 1
+    #: It gives things of one host, and so also claims on the slave hosts of a parallel job.
+    HOST = 2
+    SERVER = 3
+
+
 class Job:
     """A job that is starting or ending on this host."""
 
@@ -55,8 +66,15 @@ class Job:
         """On this host."""
         return self.details().slots_on(self.spool.task, self.host) or self.spool.slots_here
 
+    @property
+    def requests(self) -> dict[str, str]:
+        """Its hard requests, as qmaster has them."""
+        return self.details().request_texts
+
     def amount(self, name: str) -> int:
-        """How many of a consumable the scheduler has booked for it here. It asks qmaster."""
+        """How many of a consumable the scheduler has booked for it here. It may ask qmaster."""
+        if self.spool.requested is not None and name not in self.spool.requested:
+            return 0
         asked = [request for own, request in self.details().scoped_requests if own == name]
         for request in (each for each in asked if not each.amount.is_integer()):
             raise Refused(f"{name}={request.text} is not a whole number")
@@ -76,7 +94,15 @@ class Claimer:
     name: str
     #: The service may claim and release for it, having imported these modules. Not inherited: a
     #: site's code keeps the process that it was written for, outside the service's sandbox.
-    resident_with: ClassVar[tuple[str, ...] | None] = None
+    service_imports: ClassVar[tuple[str, ...] | None] = None
+
+    @property
+    def stage(self) -> Stage:
+        return Stage.SERVER if self.has_release else Stage.CHECK
+
+    @property
+    def has_release(self) -> bool:
+        return type(self).release is not Claimer.release
 
     def needs(self) -> Needs | None:
         """None if, with its options, it hands out nothing."""
@@ -84,6 +110,16 @@ class Claimer:
 
     def submit(self, submission: Submission) -> None:
         """In the JSV, for every job: check or rewrite it. Raise Refused to reject it."""
+
+    def is_needed_for(self, job: Job) -> bool:
+        """Whether to call `claim`. It must be quick, and needs no answer from qmaster."""
+        needs = self.needs() or Needs()
+        if needs.mark and job.spool.environment().get(needs.mark):
+            return True
+        # A pool's cells are POOL.CELL, and a job that has reserved its cells asks for POOL_host.
+        names = job.spool.requested or ()
+        stems = {stem for n in names for stem in (n, n.partition(".")[0], n.removesuffix("_host"))}
+        return not stems.isdisjoint(needs.gives)
 
     def claim(self, job: Job) -> Grant | None:
         """In the prolog. Raise Busy to have the job wait, or Refused if it never can start.
@@ -94,3 +130,6 @@ class Claimer:
 
     def release(self, job: Job, ids: Sequence[str]) -> None:
         """In the epilog, also after a claim that failed or was followed by one that did."""
+
+    def take_out_of_service(self, job: Job, reason: str) -> None:
+        """After `release` has raised."""

@@ -13,11 +13,12 @@ from typing import Annotated, ClassVar, TypeVar
 
 from msgspec.structs import replace
 
-from loadsensors.claims import failed_starts, fence, items, presence
-from loadsensors.claims.contract import Claimer, Job, Needs
+from loadsensors.claims import choosing, failed_starts, items
+from loadsensors.claims.contract import Claimer, Job, Needs, Stage
 from loadsensors.claims.items import Holder, Item, Mark, State, Verdict
+from loadsensors.claims.manifest import Entry, Manifest
 from loadsensors.claims.marks import Marks
-from loadsensors.claims.records import Records
+from loadsensors.claims.records import Record, Records
 from loadsensors.errors import Error, ProbeError
 from loadsensors.gridengine.wire import granted_variable, spell_reason
 from loadsensors.options import Doc, OptionError
@@ -78,7 +79,7 @@ class Inventory(Probe, Claimer):
 
     def is_present(self) -> bool:
         """Whether the host has such things, even if they cannot be listed now."""
-        return presence.is_marked(self.site.host_dir, self.name) or any(map(glob, self.signs))
+        return self.name in Manifest.read(self.site.host_dir).probes or any(map(glob, self.signs))
 
     @property
     def signs(self) -> tuple[str, ...]:
@@ -120,6 +121,42 @@ class Inventory(Probe, Claimer):
     def _records(self) -> Records:
         return Records(self.site.host_dir)
 
+    @property
+    def stage(self) -> Stage:
+        return Stage.HOST
+
+    def is_needed_for(self, job: Job) -> bool:
+        """For a job that asks for none, the host's manifest is enough if it is up to date."""
+        if super().is_needed_for(job):
+            return True
+        entry = Manifest.read(self.site.host_dir).probes.get(self.name)
+        is_listed = entry is not None and (entry.denied is not None) == self.fence
+        return self.is_present() and (not is_listed or any(map(job.amount, self.consumables)))
+
+    def claim(self, job: Job) -> None:
+        """What it gives goes into the job's record, where the job's other tasks find it."""
+        if any(map(job.amount, self.consumables)):
+            self.warm_up()  # Before the lock, or jobs that start together would take turns at it.
+            with self._records.editing(job.spool) as record:
+                if record.booked.keys().isdisjoint(self.consumables):
+                    self._give(job, record)
+        self._declare()
+
+    def _give(self, job: Job, record: Record) -> None:
+        verdicts = self.survey()
+        booked = choosing.choose(self, verdicts, job)
+        given = [v.item for v in verdicts if any(v.item in own for own in booked.values())]
+        record.add(booked, (verdict.item for verdict in verdicts))
+        if self.has_release:
+            record.owed[self.name] = [item.id for item in given]
+        for name, value in self.variables(given).items():  # Two probes may set one variable.
+            values = dict.fromkeys([record.variables.get(name), value])
+            record.variables[name] = ",".join(filter(None, values))
+        for name in self.consumables:
+            ids = [i.id for i in given if i.consumable == name or i in booked.get(name, ())]
+            site_ids = name in booked and job.details().share(name, job.spool).ids
+            record.variables[granted_variable(name)] = " ".join(site_ids or ids)
+
     def needs(self) -> Needs | None:
         return Needs(gives=self.consumables, hosts=self.hosts, signs=self._all_signs)
 
@@ -137,15 +174,17 @@ class Inventory(Probe, Claimer):
 
     def sample(self) -> Sequence[Reading | Fault]:
         host_dir, earlier, self._verdicts = self.site.host_dir, self._verdicts, None
+        verdicts: list[Verdict] = []
         try:
             verdicts = self.survey()
-            for name in self.consumables if verdicts and self.needs() else ():
-                presence.mark(host_dir, name, [granted_variable(name), *self.variables(())])
-        finally:
-            self._mark_fence()
+        finally:  # A broken driver must let no job in without a fence.
+            if self.needs() and (verdicts or self.is_present()):
+                self._declare()
         # Offer nothing, or the scheduler would keep sending jobs to a host that cannot start them.
         failure = files.why_unwritable(host_dir) if self.needs() else None
-        if failure := failure or (fence.recent_failure(host_dir) if self.fence else None):
+        if self.fence:
+            failure = failure or Manifest.read(host_dir).recent_fence_failure()
+        if failure:
             verdicts = [items.in_doubt(each, failure) for each in verdicts]
         verdicts = self.observed(verdicts)
         self.marks.save_spare()
@@ -157,7 +196,8 @@ class Inventory(Probe, Claimer):
 
     def warm_up(self) -> None:
         with suppress(Error, OSError):  # A slow start must let no task in without a fence.
-            self._mark_fence()
+            if self.fence and self.is_present():
+                self._declare()
 
     def note_misfit(self) -> None:
         """A job was sent here for which too few items fit, free or not."""
@@ -205,7 +245,7 @@ class Inventory(Probe, Claimer):
         return replace(item, doubt=item.doubt or f"it may be job {holder.job}'s {lost.id}")
 
     def take_out_of_service(self, job: Job, reason: str) -> None:
-        record = self._records.given_to(job.spool)
+        record = self._records.of(job.spool)
         for key, (consumable, _) in record.given_as.items() if record else ():
             if consumable in self.consumables:
                 self.marks.add(key, reason, drained=False)
@@ -236,9 +276,14 @@ class Inventory(Probe, Claimer):
         if verdicts and all(each.state in (State.SICK, State.UNKNOWN) for each in verdicts):
             yield Fault(f"no {self.noun} is usable: {verdicts[0].reason}")
 
-    def _mark_fence(self) -> None:
-        if self.fence and self.is_present():
-            fence.mark(self.site.host_dir, self.name, self.denied(()))
+    def _declare(self) -> None:
+        """Brings the host's manifest up to date."""
+        blanks = dict.fromkeys(map(granted_variable, self.consumables), "") | self.variables(())
+        entry = Entry(self.consumables, blanks, self.denied(()) if self.fence else None)
+        if Manifest.read(self.site.host_dir).probes.get(self.name) != entry:
+            # A user who only looks cannot write.
+            with suppress(PermissionError), Manifest.editing(self.site.host_dir) as manifest:
+                manifest.probes[self.name] = entry
 
     def _filled_in(self, item: Item) -> Item:
         if not re.fullmatch(r"[^\s,]{1,255}", item.id) or not item.id.isprintable():

@@ -1,33 +1,34 @@
-"""Which job has which items: one file for each job, which counts only while the job lives.
+"""One record for each job on this host: what it has, its fence, its variables, and what it owes.
 
-So no lock can go stale. The epilog's removal of the file only saves looking for survivors.
-A copy in the job's spool folder brings the file back if `run_dir` is deleted.
+A record counts only while something is left of its job, so no lock can go stale. A copy in the
+job's spool folder brings the record back if `run_dir` is deleted.
 """
 
 import glob
 import os
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
-from loadsensors.claims.fence import Fence, inmates
+from loadsensors.claims import earlier_releases
+from loadsensors.claims.fence import Fence
 from loadsensors.claims.items import Holder, Item
 from loadsensors.errors import Busy
 from loadsensors.gridengine import processes
 from loadsensors.gridengine.processes import Process, identify
 from loadsensors.gridengine.spool import ActiveJob
 from loadsensors.runtime import files
+from loadsensors.runtime.device_nodes import Node
 
 VERSION = 1
 #: As the first release named it, whose jobs and service may still run.
 FOLDER = "gpus"
-#: While this folder is there, the epilog copies each record into it.
+#: While this folder exists, the record of each job that ends is copied into it, for the accounting.
 ENDED = "ended"
 
 
@@ -50,134 +51,172 @@ class Record(Struct):
     since: float = 0.0
     #: The keys of all that the host had when the job started.
     beside: tuple[str, ...] = ()
+    #: What the job may open.
+    nodes: list[Node] = []
+    #: The claimers whose `release` must run, each with the ids that it gave.
+    owed: dict[str, list[str]] = {}
+    #: Every claim has succeeded.
+    is_complete: bool = True
+
+    @classmethod
+    def new(cls, job: ActiveJob) -> "Record":
+        shepherd = None if job.is_parallel_task else processes.identity(job.shepherd)
+        group = 0 if job.is_parallel_task else job.group  # Each task has another.
+        whose = job.key, job.owner, str(job.job_folder), processes.boot_id(), group, shepherd
+        return cls(VERSION, *whose, [], since=time.time(), is_complete=False)
+
+    def add(self, booked: Mapping[str, Sequence[Item]], present: Iterable[Item]) -> None:
+        given = {item.key or "": item for items in booked.values() for item in items}
+        self.keys += dict.fromkeys(key for item in given.values() for key in item.keys)
+        self.nodes += (node for item in given.values() for node in item.nodes)
+        self.given_as |= {key: (item.consumable or "", item.id) for key, item in given.items()}
+        self.booked |= {name: [item.key or "" for item in own] for name, own in booked.items()}
+        self.beside += tuple(item.key or "" for item in present)
 
     def holder(self, key: str, survivors: tuple[Process, ...]) -> Holder:
         booked_as = tuple(name for name, keys in self.booked.items() if key in keys)
-        fence = self.fence.name if self.fence else None
-        given_as = self.given_as.get(key)
+        fence, given_as = self.fence.name if self.fence else None, self.given_as.get(key)
         return Holder(
             self.job, self.owner, survivors, given_as, booked_as, fence, self.since, self.beside
         )
 
     def is_running(self) -> bool:
-        if self.boot != _boot():
+        if self.boot != processes.boot_id():
             return False
         if self.shepherd:
-            return processes.start_time(self.shepherd[0]) == self.shepherd[1]
+            return processes.identity(self.shepherd[0]) == self.shepherd
         with suppress(FileNotFoundError):  # Any other error leaves it unknown, and is raised.
             return bool(os.stat(self.folder))
         return False
 
-
-@cache
-def _boot() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    def survivors(self, suspects: Iterable[int] = ()) -> list[int]:
+        """Once it is not running: its fence's processes, or else its epilog and its group id's."""
+        if self.boot != processes.boot_id():
+            return []
+        if self.fence:
+            return self.fence.inmates(suspects)
+        return processes.survivors(Path(self.folder), self.group, self.owner, suspects)
 
 
 class Records:
     def __init__(self, host_dir: Path) -> None:
-        self._folder = host_dir / FOLDER
-        #: Each record seen last time, with its job's folder.
-        self._seen: dict[Path, str] = {}
+        self._host_dir, self._folder = host_dir, host_dir / FOLDER
+        #: The spool in which the last records that we saw have their copies.
+        self._spools: dict[Path, Path] = {}
         self._survivors: dict[Path, tuple[Process, ...]] = {}
 
+    def all(self) -> dict[Path, Record]:
+        try:
+            names = [name for name in os.listdir(self._folder) if name.endswith(".json")]
+        except FileNotFoundError:
+            return {}
+        return {path: found for name in names if (found := self._read(path := self._folder / name))}
+
+    def of(self, job: ActiveJob) -> Record | None:
+        return self._find(job)[1]
+
     def holders(self) -> dict[str, Holder]:
-        """By key. Records of jobs that have left nothing behind are removed."""
-        holders: dict[str, Holder] = {}
-        records = self._records()
-        for folder in {self._seen[path] for path in self._seen.keys() - records.keys()}:
-            self.restore(Path(folder).parent)
-            records = self._records()
-        self._seen = {path: record.folder for path, record in records.items()}
+        """By key."""
+        records, holders = self.all(), dict[str, Holder]()
+        for spool in {self._spools[path] for path in self._spools.keys() - records.keys()}:
+            self._restore(spool)
+            records = self.all()
+        self._spools = {path: Path(record.folder).parent for path, record in records.items()}
+        known, self._survivors = self._survivors, {}
         for path, record in records.items():
-            running = record.is_running()
-            survivors = () if running else self._survivors_of(path, record)
-            if running or survivors:
-                holders |= {key: record.holder(key, survivors) for key in record.keys}
-            else:
-                del self._seen[path]
-                with suppress(PermissionError):
-                    path.unlink(missing_ok=True)
-        self._survivors = {path: left for path, left in self._survivors.items() if path in records}
+            if record.keys and not record.is_running():
+                suspects = {process.pid: process for process in known.get(path, ())}
+                pids = record.survivors(suspects)[:5]
+                self._survivors[path] = tuple(suspects.get(pid) or identify(pid) for pid in pids)
+            if (left := self._survivors.get(path)) != ():
+                holders |= {key: record.holder(key, left or ()) for key in record.keys}
         return holders
 
+    @contextmanager
+    def editing(self, job: ActiveJob) -> Iterator[Record]:
+        """The job's record, under the host's lock. It is saved unless the block raises."""
+        with self._locked() as is_still_locked:
+            self._restore(job.job_folder.parent)
+            path, record = self._find(job)
+            if not record:
+                self._sweep()
+            before = msgspec.json.encode(record)
+            yield (record := record or Record.new(job))
+            if not is_still_locked():  # Then another job may hold a new lock.
+                raise Busy(f"{self._folder} was deleted meanwhile")
+            if (content := msgspec.json.encode(record)) != before:
+                with suppress(OSError):  # The service's unit may see the spool read-only.
+                    job.leave_note(path.name, content)
+                files.write_whole(path, content, durable=False)
+
+    def close(self, job: ActiveJob) -> None:
+        """In the epilog. What is left in a fence could still open the job's devices."""
+        path, record = self._find(job)
+        if not record:
+            return
+        if record.keys and job.has_run:
+            with suppress(OSError):
+                content = msgspec.json.encode(record)
+                files.write_whole(self._folder / ENDED / path.name, content, durable=False)
+        if record.fence:
+            self._restore(job.job_folder.parent)
+        else:
+            job.remove_note(path.name)
+            path.unlink(missing_ok=True)
+
+    def sweep(self) -> None:
+        """Removes the records and the cgroups of the jobs that have left nothing behind."""
+        if not all(record.is_running() for record in self.all().values()):
+            with self._locked():
+                self._sweep()
+        earlier_releases.remove_empty_cgroups(self._host_dir)
+
     def ended(self) -> dict[Path, tuple[Record, float]]:
-        """Each copy that an epilog has left, and when. Remove it once it is dealt with."""
-        found = {}
-        for path in files.make_folder(self._folder / ENDED).iterdir():
-            at = path.stat().st_mtime
-            try:
-                found[path] = msgspec.json.decode(path.read_bytes(), type=Record), at
-            except msgspec.DecodeError:
-                if time.time() - at > 60:  # Else it is still being written.
-                    path.unlink()
-        return found
+        """Each copy that an epilog has left, and when. Remove a copy once it is dealt with."""
+        paths = files.make_folder(self._folder / ENDED).glob("[!.]*")
+        return {
+            path: (found, path.stat().st_mtime) for path in paths if (found := self._read(path))
+        }
 
     def keep_no_ended(self) -> None:
-        if (self._folder / ENDED).exists():
-            shutil.rmtree(self._folder / ENDED, ignore_errors=True)
+        shutil.rmtree(self._folder / ENDED, ignore_errors=True)
+
+    def _find(self, job: ActiveJob) -> tuple[Path, Record | None]:
+        """A parallel job's tasks share what the prolog, or the first claim, has got on the host."""
+        path = self._folder / f"{job.attempt}.json"
+        if not job.is_parallel_task:
+            return path, self._read(path) or self._read(job.note_path(path.name))
+        own = (found for found in self.all().items() if found[1].job == job.key)
+        return next((found for found in own if found[1].is_running()), (path, None))
+
+    def _read(self, path: Path) -> Record | None:
+        with suppress(FileNotFoundError):
+            if not path.stat().st_size:  # The host crashed before the file reached the disk.
+                return None
+        record = files.read_record(path, Record, VERSION)
+        if record and record.fence and not record.fence.cgroups:
+            record.fence.cgroups = earlier_releases.cgroups_of(self._host_dir, record.fence.name)
+        return record
 
     @contextmanager
-    def locked(self, job: ActiveJob) -> Iterator[None]:
-        with files.locked(lock := files.make_folder(self._folder) / "claim.lock") as descriptor:
-            self.restore(job.job_folder.parent)
-            yield
-            if not os.fstat(descriptor).st_nlink:  # Then another job may hold a new lock.
-                raise Busy(f"{lock} was deleted meanwhile")
+    def _locked(self) -> Iterator[Callable[[], bool]]:
+        with files.locked(files.make_folder(self._folder) / "claim.lock") as descriptor:
+            yield lambda: bool(os.fstat(descriptor).st_nlink)
 
-    def given_to(self, job: ActiveJob) -> Record | None:
-        """What the prolog, or an earlier task of this parallel job, has got for it here."""
-        own = (record for record in self._records().values() if record.job == job.key)
-        return next((record for record in own if record.is_running()), None)
+    def _sweep(self) -> None:
+        for path, record in self.all().items():
+            with suppress(OSError):
+                if not record.is_running() and not record.survivors():
+                    if record.fence:
+                        record.fence.take_down()
+                    path.unlink()
 
-    def restore(self, active_jobs: Path) -> None:
+    def _restore(self, active_jobs: Path) -> None:
         # Path.glob raises if a job's folder goes meanwhile.
         for name in glob.glob("*/loadsensors.*.json", root_dir=active_jobs):
             copy = active_jobs / name
             path = self._folder / copy.name.removeprefix("loadsensors.")
             with suppress(FileNotFoundError, PermissionError):  # Its job has just ended.
                 if not path.exists():
-                    files.write_whole(
-                        files.make_folder(self._folder) / path.name, copy.read_bytes()
-                    )
-
-    def add(
-        self,
-        job: ActiveJob,
-        booked: dict[str, list[Item]],
-        variables: dict[str, str],
-        fence: Fence | None,
-        beside: Sequence[str],
-    ) -> None:
-        shepherd = (
-            None if job.is_parallel_task else (job.shepherd, processes.start_time(job.shepherd))
-        )
-        given = {i.key or "": (i.consumable or "", i.id) for own in booked.values() for i in own}
-        keys = {name: [item.key or "" for item in own] for name, own in booked.items()}
-        whose = job.key, job.owner, str(job.job_folder), _boot(), job.group, shepherd
-        taken = list({key: None for own in booked.values() for item in own for key in item.keys})
-        record = Record(
-            VERSION, *whose, taken, variables, given, keys, fence, time.time(), (*beside,)
-        )
-        name = f"{job.key}-{job.shepherd}.json"
-        with suppress(OSError):  # The service's unit may see the spool read-only.
-            job.leave_note(name, msgspec.json.encode(record))
-        files.write_record(self._folder / name, record)
-
-    def _records(self) -> dict[Path, Record]:
-        try:
-            names = [name for name in os.listdir(self._folder) if name.endswith(".json")]
-        except FileNotFoundError:
-            return {}
-        paths = (self._folder / name for name in names)
-        return {p: record for p in paths if (record := files.read_record(p, Record, VERSION))}
-
-    def _survivors_of(self, path: Path, record: Record) -> tuple[Process, ...]:
-        known = {each.pid: each for each in self._survivors.get(path, ())}
-        pids = None
-        if record.boot == _boot() and record.fence:
-            pids = inmates(self._folder.parent, record.fence.name, known)
-        elif record.boot == _boot():
-            pids = processes.survivors(Path(record.folder), record.group, record.owner, known)
-        self._survivors[path] = tuple(known.get(pid) or identify(pid) for pid in (pids or [])[:5])
-        return self._survivors[path]
+                    files.make_folder(self._folder)
+                    files.write_whole(path, copy.read_bytes(), durable=False)

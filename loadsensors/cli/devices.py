@@ -4,8 +4,9 @@ from pathlib import Path
 
 import click
 
-from loadsensors.claims import Inventory, presence
+from loadsensors.claims import Inventory
 from loadsensors.claims.items import Verdict
+from loadsensors.claims.manifest import Manifest
 from loadsensors.cli.common import config_option, json_option, print_json, print_table
 from loadsensors.config.load import load_sound
 from loadsensors.config.model import Config
@@ -72,7 +73,7 @@ def here(config_path: Path | None, kind: type[Inventory] = Inventory) -> list[In
 
 def take_out(named: list[tuple[Inventory, str]], reason: str | None) -> None:
     for probe, key in named:
-        if not presence.marked(probe.site.host_dir) and probe.needs():
+        if not Manifest.read(probe.site.host_dir).probes and probe.needs():
             warning = f"Warning: no sensor has run here as {probe.site.host}. Check $HOST."
             click.echo(warning, err=True)
         probe.marks.add(key, excerpt(reason or f"by {getpass.getuser()}"), drained=True)

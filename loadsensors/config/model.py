@@ -8,7 +8,7 @@ from typing import Annotated
 from loadsensors.cells import jobs
 from loadsensors.cells.claimer import CellClaimer
 from loadsensors.cells.pools import Pool
-from loadsensors.claims import Claimer, Inventory, Needs, fence
+from loadsensors.claims import Claimer, Inventory, Needs
 from loadsensors.config.cell_server import CellServer
 from loadsensors.config.qos import Qos
 from loadsensors.config.sections import Faults
@@ -19,7 +19,6 @@ from loadsensors.options import Doc, Parse
 from loadsensors.probes.base import Probe
 from loadsensors.readings import Complex
 from loadsensors.runtime import files
-from loadsensors.runtime.device_nodes import Span
 from loadsensors.runtime.logs import Level
 from loadsensors.runtime.site import Site
 from loadsensors.runtime.sockets import parse_address
@@ -151,14 +150,6 @@ class Config:
 
     def fenced(self) -> list[str]:
         return [each.name for each in self.inventories() if each.fence]
-
-    def lost_fences(self) -> list[Span]:
-        """What the probes that a fault hides were denying on this host."""
-        return (
-            fence.marked(self.site.host_dir, but=self.probes)
-            if self.faults.within("probes")
-            else []
-        )
 
     def complexes(self) -> list[Complex]:
         """Every complex that the cluster needs for this config."""

@@ -19,20 +19,20 @@ def this_host() -> str:
     return _this_host
 
 
-def trust_host_variable() -> None:
-    """For a program that execd or a launcher has started, and has given $HOST."""
+def set_this_host(name: str | None) -> None:
+    """For a program to which execd has given the name. That saves asking for it."""
     global _this_host
-    _this_host = _host_variable()
+    _this_host = name
 
 
-def _host_variable() -> str | None:
+def host_variable() -> str | None:
     name = os.environ.get("HOST", "").strip()
     return name if wire.is_host_name(name) else None
 
 
 def _find_name() -> str:
     """tcsh and zsh set $HOST to the system's name, and execd may use another case or an alias."""
-    named, system = _host_variable(), socket.gethostname()
+    named, system = host_variable(), socket.gethostname()
     has_cell = bool(os.environ.get("SGE_ROOT"))
     if install.root() and (has_cell or same_host(named or system, system)):
         with suppress(Error):

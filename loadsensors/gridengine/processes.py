@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
@@ -101,6 +102,15 @@ def start_time(pid: int) -> int | None:
     except (OSError, ValueError):
         return None
     return None if state == b"Z" else int(fields[18])
+
+
+def identity(pid: int) -> tuple[int, int | None]:
+    return pid, start_time(pid)
+
+
+@cache
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def environment_of(pid: int) -> dict[str, str]:

@@ -36,6 +36,8 @@ class Row:
     has_scopes: bool = False
     #: From `running`, where it has scopes: what is booked for the task on all its hosts.
     totals: Mapping[str, int] | None = None
+    #: Only with `-g t`: it is the master task of a parallel job.
+    is_master: bool = False
     #: Only from `mark_deferred`: the time of its `qsub -a` has not come.
     is_deferred: bool = False
 
@@ -119,6 +121,7 @@ def _row(job: Element, queue: str) -> Row:
         override_tickets=int(float(fields.get("JB_override_tickets") or 0)),
         requests={each.get("name", ""): each.text or "" for each in job.iter("hard_request")},
         name=fields.get("JB_name", ""),
+        is_master=fields.get("master") == "MASTER",
         priority=int(fields.get("JB_priority") or 0),
         standing=float(fields.get("JAT_prio") or 0),
         has_scopes="master_hard_request" in fields or "slave_hard_request" in fields,

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from xml.etree.ElementTree import Element
@@ -128,11 +128,6 @@ class JobDetails:
 
     def slots_on(self, task: int, host: str) -> int:
         return sum(n for at, n in self.tasks.get(task, Task()).slots if same_host(at, host))
-
-    def has_map_other_than(self, names: Collection[str], job: ActiveJob) -> bool:
-        """Whether the job was granted ids of some other RSMAP."""
-        shares = self.tasks.get(job.task, Task()).shares.items()
-        return any(share.ids and name not in names for (name, _), share in shares)
 
 
 def of_jobs(numbers: Sequence[int], timeout: float = client.TIMEOUT) -> dict[int, JobDetails]:

@@ -15,6 +15,10 @@ from loadsensors.gridengine.processes import environment_of
 from loadsensors.runtime import files
 from loadsensors.text import decode
 
+#: In execd's copy of a job, a request is a small number, a name, a type and a value, here not 0.
+#: The prolog's launcher has the same pattern.
+_REQUEST = re.compile(rb"(?<=[\0-\x08])([\w.-]+)\0{5}[\x01-\x0a](?!0\0)")
+
 
 @dataclass(frozen=True)
 class ActiveJob:
@@ -39,6 +43,11 @@ class ActiveJob:
     def key(self) -> str:
         """`JOB.TASK`, where the task of a job that is no array is 1."""
         return self.job_folder.name
+
+    @property
+    def attempt(self) -> str:
+        """It tells this try of the job from the others. The tasks of a parallel job share one."""
+        return f"{self.key}-{0 if self.is_parallel_task else self.shepherd}"
 
     @property
     def number(self) -> int:
@@ -75,7 +84,7 @@ class ActiveJob:
     @property
     def scope(self) -> PurePath | None:
         """The cgroup that Open Cluster Scheduler has systemd move it to, after the prolog."""
-        if self.config.get("enable_systemd") != "1":
+        if self.config.get("enable_systemd") != "1" or self.is_parallel_task:
             return None
         words = self.config["systemd_slice"].removesuffix(".slice").split("-")
         slices = (f"{'-'.join(words[: n + 1])}.slice" for n in range(len(words)))
@@ -87,9 +96,30 @@ class ActiveJob:
         return self.config.get("script_file") in ("QLOGIN", "QRLOGIN")
 
     @property
+    def has_run(self) -> bool:
+        return (self.folder / "job_pid").exists()
+
+    @cached_property
+    def requested(self) -> frozenset[str] | None:
+        """The names in its requests, and perhaps a few more. None if we cannot tell.
+
+        They come from execd's own copy of the job, so they need no answer from qmaster.
+        """
+        id = f"{self.number:010}"
+        stem = self.job_folder.parents[1] / "jobs" / id[:2] / id[2:6] / id[6:]
+        copies = [stem, stem.with_suffix(f".{self.task}")]
+        content = b""
+        for path in [*copies, *(path for copy in copies for path in copy.rglob("*"))]:
+            with suppress(OSError):
+                content += path.read_bytes()
+        if b"\0job_sublist\0" not in content and b"\0ulong_sublist\0" not in content:
+            return None  # It is missing, or of a fork that stores its jobs in another way.
+        return frozenset(map(decode, _REQUEST.findall(content)))
+
+    @property
     def exit_status(self) -> int | None:
         """In the epilog: the job's, or None if it never ran."""
-        if not (self.folder / "job_pid").exists():
+        if not self.has_run:
             return None
         with suppress(OSError):
             if found := re.search(r"^exit_status=(\d+)", (self.folder / "usage").read_text(), re.M):
@@ -97,8 +127,10 @@ class ActiveJob:
         return None
 
     def environment(self) -> dict[str, str]:
-        lines = decode((self.folder / "environment").read_bytes()).split("\n")
-        return {name: value for name, _, value in (line.partition("=") for line in lines)}
+        with suppress(FileNotFoundError):
+            lines = decode((self.folder / "environment").read_bytes()).split("\n")
+            return {name: value for name, _, value in (line.partition("=") for line in lines)}
+        return {}
 
     def export(self, variables: Mapping[str, str]) -> None:
         """Later lines beat earlier ones, and so whatever the submitter set."""
@@ -108,17 +140,24 @@ class ActiveJob:
         lines = "".join(f"{name}={value}\n" for name, value in variables.items())
         with files.as_owner_of(path), path.open("a") as file:
             file.write(lines)
-        if self.config.get("pe", "none") != "none" or self.is_login:
-            self.leave_note("variables", lines.encode())  # For the starter, or the login script.
+        if self.is_login:
+            self.leave_note("variables", lines.encode())  # For the login script.
 
-    def leave_note(self, name: str, content: bytes = b"") -> None:
+    def note_path(self, name: str) -> Path:
+        return self.job_folder / f"loadsensors.{name}"
+
+    def leave_note(self, name: str, content: bytes) -> None:
         """A file that goes with the job. A subfolder of root's would block the clean-up."""
         with files.as_owner_of(self.job_folder):
-            files.write_whole(self.job_folder / f"loadsensors.{name}", content, durable=False)
+            files.write_whole(self.note_path(name), content, durable=False)
+
+    def remove_note(self, name: str) -> None:
+        with files.as_owner_of(self.job_folder):
+            self.note_path(name).unlink(missing_ok=True)
 
     def note(self, name: str) -> bytes | None:
         with suppress(FileNotFoundError):
-            return (self.job_folder / f"loadsensors.{name}").read_bytes()
+            return self.note_path(name).read_bytes()
         return None
 
     def adopt_execds_environment(self) -> None:
@@ -126,3 +165,23 @@ class ActiveJob:
         trusted = environment_of(self.shepherd)
         os.environ.update(trusted | {"HOST": this_host()})
         sys.path += [each for each in trusted.get("PYTHONPATH", "").split(":") if each[:1] == "/"]
+
+
+@dataclass(frozen=True)
+class SlaveJob(ActiveJob):
+    """A parallel job on a slave host, before its first task. Its folder is still empty."""
+
+    #: From qmaster.
+    facts: dict[str, str]
+
+    @cached_property
+    def config(self) -> dict[str, str]:
+        return self.facts
+
+    @property
+    def is_parallel_task(self) -> bool:
+        return True
+
+    @property
+    def job_folder(self) -> Path:
+        return self.folder

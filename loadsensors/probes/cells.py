@@ -11,7 +11,7 @@ from loadsensors.cells.client import Client
 from loadsensors.cells.model import Attempt, Lease, PoolView, Survivors
 from loadsensors.cells.transport import Transport, check_url
 from loadsensors.cells.trust import ANYONE
-from loadsensors.claims import fence
+from loadsensors.claims.records import Records
 from loadsensors.errors import Error, NotFound
 from loadsensors.gridengine import processes
 from loadsensors.gridengine.hosts import same_host
@@ -93,7 +93,13 @@ class Cells(Probe, kind="cells", interval="5s"):
         shepherd, _, started = attempt.shepherd.partition(".")
         if str(processes.start_time(int(shepherd))) == started:
             return [int(shepherd)]
-        fenced = fence.inmates_of_shepherd(self.site.host_dir, shepherd, started)
+        records = Records(self.site.host_dir).all().values()
+        own = (
+            r
+            for r in records
+            if r.fence and "{}.{}".format(*r.shepherd or (0, 0)) == attempt.shepherd
+        )
+        fenced = [pid for record in own for pid in record.survivors()]
         return fenced or processes.survivors(Path(attempt.folder), attempt.group, owner)
 
     def _ask(self, after: int | None, seconds: float) -> PoolView | Error:

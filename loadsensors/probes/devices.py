@@ -12,7 +12,7 @@ from loadsensors.options import Doc, Hosts, OptionError
 class Devices(Inventory, kind="devices", interval="1s"):
     """Device nodes, or plain named slots, of which each job gets its own."""
 
-    resident_with = ()
+    service_imports = ()
 
     paths: Annotated[Path | None, Doc("A glob. Each file is one, and its name is its id.")] = None
     ids: Annotated[Hosts | None, Doc("In place of `paths`: ids and ranges, as in p[1-4].")] = None

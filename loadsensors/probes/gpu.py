@@ -67,7 +67,7 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
 
     marks_file, noun, signs = "gpu-health.json", "GPU", ("/dev/nvidia0",)
     warm_up_time = 45
-    resident_with = ("loadsensors.gpus.nvml",)
+    service_imports = ("loadsensors.gpus.nvml",)
     is_optional = has_own_keys = keeps_accounts = True
     cure = "see `loadsensors gpus` there; end the process, or repair the GPU and `gpus resume` it"
 

@@ -113,7 +113,7 @@ class Licences(RunsProgram, Claimer, interval="15s", timeout="30s", scope="globa
 
     def claim(self, job: Job) -> Grant | None:
         """It only looks: nothing can hold a seat for a job."""
-        if self.features.keys().isdisjoint(job.details().requests):
+        if self.features.keys().isdisjoint(job.requests):
             return None
         # A requeue leaves states such as Rr, which workflow tools take for a lost job.
         deadline = time.monotonic() + self.recheck_for

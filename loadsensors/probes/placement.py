@@ -35,6 +35,11 @@ def as_here(probe: T) -> T:
     return cast(T, variant_of(probe, Placement(probe).variant()))
 
 
+def is_placed_here(probe: object) -> bool:
+    """It may block on qmaster, and raise GridEngineError."""
+    return not isinstance(probe, Probe) or Placement(probe).is_here()
+
+
 def variant_of(probe: Probe, variant: int | None) -> Probe:
     return probe if variant is None else probe.host_variants[variant].probe
 

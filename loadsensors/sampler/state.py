@@ -1,6 +1,6 @@
 """What a worker sends, and what is kept of it. Times are CLOCK_MONOTONIC, the same host-wide."""
 
-from typing import Final, Literal
+from typing import Literal
 
 from msgspec import Struct
 
@@ -80,25 +80,12 @@ class Push(Struct, kw_only=True, frozen=True):
 NO_SERVICE = Push(problem="no service")
 
 
-#: A task asks for its items. The first release's service knows only this word for that.
-CLAIM: Final = "gpus"
-
-
 class Request(Struct):
     """A client's one message to the service."""
 
-    want: Literal["readings", "snapshot", "gpus"]
-    #: For CLAIM: the caller's folder under `active_jobs`.
-    folder: str = ""
-
-
-class Grant(Struct):
-    """The answer to CLAIM."""
-
-    variables: dict[str, str] = {}
-    refusal: str | None = None
-    #: The task is in its fence, or needs none.
-    is_contained: bool = False
+    want: Literal["readings", "snapshot", "hook"]
+    #: Of a hook, as `hooks.client` encodes them.
+    arguments: str = ""
 
 
 class Origin(Struct, frozen=True):

@@ -3,14 +3,11 @@
 import gc
 import os
 import signal
-from functools import partial
 
-from loadsensors.claims import failed_starts, fence
-from loadsensors.claims.records import Records
-from loadsensors.config.model import Config
 from loadsensors.config.watch import ConfigWatch
 from loadsensors.gridengine import wire
-from loadsensors.gridengine.hosts import this_host
+from loadsensors.gridengine.hosts import host_variable, set_this_host, this_host
+from loadsensors.probes.placement import runs_here
 from loadsensors.runtime import children, logs
 from loadsensors.runtime.background import Background
 from loadsensors.runtime.loop import Loop
@@ -19,6 +16,7 @@ from loadsensors.sampler.board import Board
 from loadsensors.sampler.relay import Feed
 from loadsensors.sampler.state import NO_SERVICE
 from loadsensors.sensor import failsafe
+from loadsensors.sensor.upkeep import Upkeep
 
 # The launcher hands us execd's pipe here, where no stray print can reach it.
 REQUESTS, REPORTS = 0, 3
@@ -26,7 +24,6 @@ REQUESTS, REPORTS = 0, 3
 QUIT_STATUS = 75
 #: execd waits one second for a line, and Python's start takes a part of that.
 FIRST_REPORT_WAIT = 0.6
-LOOK_EVERY = 2.0
 
 
 class Sensor:
@@ -37,16 +34,14 @@ class Sensor:
         self._feed = Feed(self._loop, self._board, self._background)
         self._watch = ConfigWatch(self._loop, None, self._configure)
         self._opening = self._loop.timer(self._open)
-        self._next_look = self._loop.timer(self._look_after_hooks)
-        self._failed_starts: str | None = None
-        self._is_open = self._has_hooks = self._fences = False
+        self._upkeep = Upkeep(self._loop, self._background, self._probes_here, self._render)
+        self._is_open = False
         self._report = b""
         self._unfinished = b""
 
     def run(self) -> None:
         self._opening.start(FIRST_REPORT_WAIT)
         self._watch.start()
-        self._next_look.start(0)
         gc.freeze()  # Or each collection would copy the pages that we share with the workers.
         self._loop.run()
 
@@ -54,19 +49,17 @@ class Sensor:
         config = self._watch.config
         if config and not self._watch.error:
             logs.configure(config.log.level, config.log.file or "syslog")
-            self._has_hooks = bool(config.needs())
+            self._upkeep.config = config
             self._feed.run(config.site, config.probes.values(), config.origin)
         self._render()
 
-    def _look_after_hooks(self) -> None:
-        work = partial(_tidy_after_hooks, self._watch.config, self._has_hooks)
-        self._background.run(work, self._note_hooks)
-
-    def _note_hooks(self, found: tuple[str | None, bool] | OSError) -> None:
-        if not isinstance(found, OSError) and found != (self._failed_starts, self._fences):
-            self._failed_starts, self._fences = found
-            self._render()
-        self._next_look.start(LOOK_EVERY)
+    def _probes_here(self) -> list[str] | None:
+        """Those that hand things out on this host, or may."""
+        config, states = self._watch.config, self._board.states
+        if not config or config.faults.within("probes"):
+            return None
+        names = (probe.name for probe in config.inventories() if runs_here(probe) is not False)
+        return [name for name in names if name not in states or not states[name].elsewhere]
 
     def _render(self) -> None:
         host, watch = this_host(), self._watch
@@ -77,10 +70,10 @@ class Sensor:
             # A probe that we have never been able to read may be a critical one.
             alarm = watch.is_incomplete and bool(watch.config.faults.within("probes"))
             values = report.compose(host, states, faults, self._board.push, alarm)
-            if self._failed_starts:
-                told = wire.spell_reason(self._failed_starts)
+            if failures := self._upkeep.state.failures:
+                told = wire.spell_reason(failures)
                 values.append(wire.LoadValue(host, report.PROLOG, told))
-            if self._fences:
+            if self._upkeep.state.fences:
                 has_service = str(self._board.push != NO_SERVICE).lower()
                 values.append(wire.LoadValue(host, report.FENCE, has_service))
             failsafe.save(states)
@@ -121,19 +114,8 @@ class Sensor:
         return False
 
 
-def _tidy_after_hooks(config: Config | None, has_hooks: bool) -> tuple[str | None, bool]:
-    """Why starts have failed, and whether this host fences."""
-    if not config:
-        return None, False
-    fence.sweep(host_dir := config.site.host_dir)
-    if not config.faults.within("probes"):
-        fence.unmark_all_but(host_dir, config.fenced())
-        if not any(each.keeps_accounts for each in config.inventories()):
-            Records(host_dir).keep_no_ended()
-    return failed_starts.summary(host_dir) if has_hooks else None, fence.is_marked(host_dir)
-
-
 def main() -> int:
+    set_this_host(host_variable())
     os.set_inheritable(REPORTS, False)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     logs.configure("info", "syslog")

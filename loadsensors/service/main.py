@@ -1,23 +1,22 @@
 """`loadsensors serve`."""
 
 import signal
-import socket
 from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 
 from loadsensors import __version__
 from loadsensors.config.load import load_sound
 from loadsensors.config.watch import ConfigWatch
-from loadsensors.runtime import children, files, logs, sockets
+from loadsensors.runtime import children, logs, sockets
 from loadsensors.runtime.loop import Loop
 from loadsensors.runtime.site import Site
 from loadsensors.runtime.systemd import Notifier
-from loadsensors.sampler import relay
 from loadsensors.sampler.board import Board
 from loadsensors.sampler.sampler import Sampler
-from loadsensors.sampler.state import Grant, Update
-from loadsensors.service.grants import grant_in_child
-from loadsensors.service.hook_desk import HookDesk
+from loadsensors.sampler.state import Update
+from loadsensors.service import hook_requests
+from loadsensors.service.listener import Listener
 from loadsensors.service.metrics import Metrics
 from loadsensors.service.publisher import Publisher
 from loadsensors.service.pusher import Pusher
@@ -25,31 +24,21 @@ from loadsensors.service.pusher import Pusher
 
 def serve(config_path: Path | None) -> None:
     site = load_sound(config_path).site
-    lock = files.make_folder(site.host_dir) / "service.lock"
-    path = relay.socket_path(site)
-    with (
-        files.locked(lock, busy=f"another `loadsensors serve` is running on {site.host}"),
-        sockets.listen(path) as listener,
-        logs.in_background(),
-        children.guardianship(),
-    ):
-        try:
-            Service(config_path, site, listener).run()
-        finally:
-            path.unlink(missing_ok=True)
+    with logs.in_background(), children.guardianship():
+        Service(config_path, site).run()
 
 
 class Service:
-    def __init__(self, config_path: Path | None, site: Site, listener: socket.socket) -> None:
+    def __init__(self, config_path: Path | None, site: Site) -> None:
         self._site = site
         self._systemd = Notifier()
         self._loop = loop = Loop()
-        self._publisher = Publisher(loop, listener, self._snapshot, self._grant)
+        self._publisher = Publisher(loop, self._snapshot, self._begin_hook)
+        self._listener = Listener(loop, site, self._publisher.accept)
         self._board = Board(loop, self._changed, self._publisher.publish)
         self._sampler = Sampler(loop, self._board)
         self._pusher = Pusher(loop, self._board)
         self._metrics = Metrics(loop, site)
-        self._hooks = HookDesk(loop, site.host_dir)
         self._watch = ConfigWatch(loop, config_path, self._configure)
         self._watchdog = loop.timer(self._feed_watchdog)
 
@@ -64,7 +53,8 @@ class Service:
         self._watch.start()
         self._systemd.ready()
         self._feed_watchdog()
-        self._loop.run()
+        with closing(self._listener):
+            self._loop.run()
         self._systemd.stopping()
         logs.info("service stopped")
 
@@ -80,7 +70,8 @@ class Service:
             logs.info("service configured", config=config.source, version=__version__)
             if config.site != self._site:
                 logs.warning("restart the service to use the new run_dir")
-            self._hooks.configure(config)
+            with suppress(ImportError):  # The probe will say so.
+                hook_requests.import_ahead(config)
             self._sampler.run(config.probes.values())
             self._metrics.serve_at(config.service.metrics)
         self._publisher.publish(self._snapshot())
@@ -99,9 +90,11 @@ class Service:
             origin=self._watch.config.origin if self._watch.config else None,
         )
 
-    def _grant(self, peer: sockets.Peer, folder: str, reply: Callable[[Grant], None]) -> None:
+    def _begin_hook(
+        self, peer: sockets.Peer, arguments: str, reply: Callable[[bytes], None]
+    ) -> Callable[[], None]:
         assert self._watch.config
-        grant_in_child(self._loop, self._watch.config, peer, folder, reply)
+        return hook_requests.begin(self._loop, self._watch.config, peer, arguments, reply)
 
     def _feed_watchdog(self) -> None:
         self._systemd.alive()

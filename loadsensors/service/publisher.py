@@ -4,15 +4,14 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 
 from loadsensors.runtime import sockets
 from loadsensors.runtime.channel import Channel
 from loadsensors.runtime.loop import Loop
-from loadsensors.sampler.state import CLAIM, Grant, Request, Update
+from loadsensors.sampler.state import Request, Update
 
 MOST_CLIENTS_OF_A_USER = 128
-MOST_REQUEST_BYTES = 4096
+MOST_REQUEST_BYTES = 65536
 HEARTBEAT = 1.0
 MOST_UNREAD_BYTES = 2**22
 _SO_SNDBUFFORCE = 32
@@ -25,21 +24,21 @@ class _Client:
     has_asked: bool = False
     subscribed: bool = False
     has_whole: bool = False
+    #: A hook hangs up when its job is deleted.
+    stop_work: Callable[[], None] | None = None
 
 
 class Publisher:
     def __init__(
         self,
         loop: Loop,
-        listener: socket.socket,
         snapshot: Callable[[], Update],
-        grant: Callable[[sockets.Peer, str, Callable[[Grant], None]], None],
+        begin_hook: Callable[[sockets.Peer, str, Callable[[bytes], None]], Callable[[], None]],
     ) -> None:
-        self._loop, self._listener, self._snapshot, self._grant = loop, listener, snapshot, grant
+        self._loop, self._snapshot, self._begin_hook = loop, snapshot, begin_hook
         self._clients: list[_Client] = []
         self._released = False
         self._heartbeat = loop.timer(self._beat)
-        loop.add_reader(listener.fileno(), self._accept)
         self._beat()
 
     def release(self) -> None:
@@ -59,9 +58,9 @@ class Publisher:
             self._send(client, Update())
         self._heartbeat.start(HEARTBEAT)
 
-    def _accept(self) -> None:
+    def accept(self, listener: socket.socket) -> None:
         try:
-            connection, _ = self._listener.accept()
+            connection, _ = listener.accept()
         except OSError:
             return
         peer = sockets.peer(connection)
@@ -93,13 +92,24 @@ class Publisher:
         client.has_asked = True
         if requests[0].want == "snapshot":
             self._answer(client, self._snapshot())
-        elif requests[0].want == CLAIM:
-            # Until it is answered it counts against its user, even if it hangs up.
-            self._loop.remove_reader(client.channel.socket.fileno())
-            self._grant(client.peer, requests[0].folder, partial(self._answer, client))
+        elif requests[0].want == "hook":
+            self._take_hook(client, requests[0].arguments)
         else:
             client.subscribed, client.has_whole = True, self._released
             self._send(client, self._snapshot() if self._released else Update())
+
+    def _take_hook(self, client: _Client, arguments: str) -> None:
+        def reply(answer: bytes) -> None:
+            with suppress(OSError):
+                client.channel.socket.sendall(answer)
+            self._drop(client)
+
+        try:
+            client.channel.socket.send(b"\n")
+        except OSError:  # We were stuck, and the hook has done its work itself.
+            self._drop(client)
+        else:
+            client.stop_work = self._begin_hook(client.peer, arguments, reply)
 
     def _answer(self, client: _Client, message: object) -> None:
         self._send(client, message)
@@ -116,3 +126,5 @@ class Publisher:
             self._clients.remove(client)
             self._loop.remove_reader(client.channel.socket.fileno())
             client.channel.socket.close()
+            if client.stop_work:
+                client.stop_work()

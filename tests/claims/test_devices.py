@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from loadsensors.claims import Busy, Refused, presence
+from loadsensors.claims import Busy, Refused
+from loadsensors.claims.manifest import Manifest
 from loadsensors.errors import ConfigError, ProbeError
 from loadsensors.testing import Host, make_probe
 from tests.support.programs import loadsensors
@@ -43,7 +44,7 @@ def test_a_job_that_asks_for_none_gets_empty_variables_and_a_fraction_is_refused
 def test_the_blanks_for_a_hook_without_a_config_follow_a_renamed_export(tmp_path):
     for name in ("PORTS", "LINES"):
         Host(tmp_path, ports(export=name)).sample()
-        assert presence.marked(tmp_path / "testhost") == {"port": ["SGE_HGR_port", name]}
+        assert Manifest.read(tmp_path / "testhost").blanks() == {"SGE_HGR_port": "", name: ""}
 
 
 def test_a_job_gets_all_kinds_or_none(tmp_path):

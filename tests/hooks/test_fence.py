@@ -7,6 +7,7 @@ import stat
 
 import pytest
 
+from loadsensors.claims.manifest import Manifest
 from tests.support.programs import script, write
 from tests.support.waiting import wait_for
 
@@ -80,12 +81,13 @@ def test_every_kind_of_job_opens_what_it_was_given_and_nothing_else(start, cgrou
     tasks = "; ".join(f"qrsh -inherit {host} {opens}" for host in ("node1", "node2", "node2"))
     parallel = "-pe", "mpi", "4", *FROM_NODE1
     assert "only the service can fence them" in doctor(site)
-    unserved = site.runs(*parallel, script=tasks)
-    assert unserved.count("cannot be fenced, and does not start") == 3 and "ctl" not in unserved
+    early = site.submit(tasks, *parallel)
+    wait_for(lambda: list(site.spool("node1").glob(f"active_jobs/{early}.1/*/job_pid")))
+    assert "ctl" not in site.output(early)  # Its first task waits for the service.
     for host in site.nodes:
         site.serve(host)
-    wait_for(lambda: "0 problems" in doctor(site), 40)
-    assert site.runs(*parallel, script=tasks).split() == ["ctl"] * 3
+    wait_for(lambda: site.state(early) is None and "0 problems" in doctor(site), 40)
+    assert site.output(early).split() == ["ctl"] * 3
     given = site.runs(*parallel, "-l", "gpu=1", script=tasks)
     assert given.splitlines() == ["ctl gpu2 gpu3", "ctl gpu0 gpu1", "ctl gpu0 gpu1"]
 
@@ -146,7 +148,7 @@ def test_a_host_that_cannot_fence_starts_no_job_and_says_why(start):
 
     site.configure("probes: {gpu: {kind: gpu}}")
     wait_for(lambda: all("ran" in site.output(job) for job in jobs), 60)
-    wait_for(lambda: not (site.dir / "run/node1/fenced").exists())
+    wait_for(lambda: not Manifest.read(site.dir / "run/node1").fences)
 
 
 def test_the_limits_around_execd_stay_and_a_v1_list_that_we_cannot_narrow_is_refused(start):
@@ -181,9 +183,10 @@ def test_a_lost_run_dir_leaves_no_cgroup_and_a_slow_driver_no_gap(start):
 
     site.stop_execd("node1")
     site.drivers["node1"].hang("init")
-    shutil.rmtree(site.dir / "run/node1/fenced")
+    with Manifest.editing(site.dir / "run/node1") as manifest:
+        manifest.probes["gpu"].denied = None
     site.start_execd("node1")
-    wait_for((site.dir / "run/node1/fenced/gpu").exists)
+    wait_for(lambda: Manifest.read(site.dir / "run/node1").fences)
 
 
 def test_the_sites_hooks_are_fenced_only_if_they_run_as_the_owner(start):

@@ -128,7 +128,7 @@ def test_a_job_keeps_its_gpus_when_the_run_dir_is_deleted(ready):
 def test_a_task_on_the_master_host_cannot_claim_again(ready):
     ready.serve("node1")
     wait_for(lambda: list(ready.dir.glob("run/node1/*.sock")))
-    again = f"{ready.programs}/loadsensors _starter {ready.dir}/run node1 $SGE_JOB_SPOOL_DIR"
+    again = f"{ready.programs}/loadsensors _hook task node1 {ready.dir}/run $SGE_JOB_SPOOL_DIR"
     arguments = "-pe", "mpi", "2", "-l", "gpu=1,h=node1"
     assert "SGE_HGR_gpu=0 1" in ready.runs(*arguments, script=f"qrsh -inherit node1 '{again}'")
 
@@ -199,7 +199,8 @@ def test_a_prolog_that_cannot_work_holds_jobs_only_on_hosts_with_gpus(start_clus
     assert site.runs("-l", "gpu=0,h=node1", "-v", "CUDA_VISIBLE_DEVICES=0", script=SHOW) == "[] []"
     write(site.common / "loadsensors.yaml", good)
     site.make_plain_exec_host("node1")
-    held("neither submit nor admin")
+    held("neither submit nor admin", "gpu=1")
+    assert site.runs("-l", "h=node1", script=SHOW) == "[] []"  # That needs no answer from qmaster.
     site.set_global(prolog=ours.replace(str(site.programs), str(broken)))
     held("does not work on node1")
     assert site.queues_in_error() == []
@@ -237,10 +238,7 @@ def test_each_host_of_a_parallel_job_gives_its_tasks_its_own_gpus(ready):
     tasks = "; ".join(f"qrsh -inherit -V {host} '{SHOW}'" for host in ("node1", "node2", "node2"))
     arguments = ("-pe", "mpi", "4", "-masterq", "all.q@node1", "-l", "gpu=1")
     master, slave = (shown(ready.drivers[host].gpus, 0, 1) for host in ready.nodes)
-    without = ready.runs(*arguments, script=tasks).splitlines()
-    assert (
-        without[0] == master and without[2] == "[] []" and "service does not answer" in without[1]
-    )
+    assert ready.runs(*arguments, script=tasks).splitlines() == [master, slave, slave]
 
     ready.serve("node2")
     wait_for(lambda: list(ready.dir.glob("run/node2/*.sock")))
@@ -252,12 +250,42 @@ def test_each_host_of_a_parallel_job_gives_its_tasks_its_own_gpus(ready):
     *lines, folder = ready.output(job).splitlines()
     assert lines == [master, slave, slave]
     impostor = ready.loadsensors(
-        "_starter", ready.dir / "run", "node2", folder, host="node2", user="alice", check=False
+        "_hook", "task", "node2", ready.dir / "run", folder, host="node2", user="alice", check=False
     )
     assert not impostor.stdout and "the caller is not that task" in impostor.stderr
     ready.wait_for_values("node2", gpu="2")
     ready.run("qdel", job)
     ready.wait_for_values("node2", seconds=90, gpu="4")
+
+
+def test_a_parallel_job_has_a_slave_hosts_gpus_before_its_first_task(ready):
+    go = ready.home / "go"
+    tasks = f"until [ -e {go} ]; do sleep 0.1; done; qrsh -inherit node2 '{SHOW}'"
+    job = ready.submit(tasks, "-pe", "mpi", "4", "-masterq", "all.q@node1", "-l", "gpu=1")
+    ready.wait_for_values("node2", gpu_free="2")
+    assert ready.loadsensors("gpus", host="node2").stdout.count(f"assigned  {job}.1") == 2
+    ready.loadsensors("gpus", "drain", "0,1,2,3", host="node2")
+    go.touch()
+    assert first_line(ready, job) == shown(ready.drivers["node2"].gpus, 0, 1)
+    used = "gpus", "usage", "--job", job
+    wait_for(lambda: "node2" in ready.loadsensors(*used).stdout, 60)
+
+
+def test_a_task_that_cannot_get_what_was_booked_does_not_run(ready):
+    ready.serve("node2")
+    ready.set_global(load_sensor="none")
+    ready.wait_for_values("node2", gpu=None)  # Bookkeeping alone now sends the job.
+    ready.loadsensors("gpus", "drain", "0,1,2,3", host="node2")
+    request = "-pe", "mpi", "2", "-masterq", "all.q@node1", "-l", "gpu=1"
+    job = ready.submit("qrsh -inherit node2 echo ran; echo status $?", *request)
+    wait_for(lambda: "status" in ready.output(job), 120)
+    assert "GPU 0 is drained" in ready.output(job)
+    assert ready.output(job).endswith("does not start\nstatus 1\n")
+
+
+def test_a_jobs_limits_do_not_hold_for_our_python(ready):
+    for limits in ("h_vmem=4G,h_stack=4G", "s_vmem=20M,gpu=1"):
+        assert ready.runs("-l", limits, script="echo ran") == "ran"
 
 
 def test_the_starter_starts_every_kind_of_job_as_grid_engine_would(site):

@@ -12,11 +12,12 @@ import pytest
 from loadsensors.cells.pools import Pool
 from loadsensors.cellserver.leases.recovery import open_ledger
 from loadsensors.cellserver.leases.rules import LeaseRules
-from loadsensors.config.load import broken
+from loadsensors.claims.manifest import Manifest
+from loadsensors.claims.records import Records
 from loadsensors.gpus import tally
 from loadsensors.gridengine.priorities import Promotions
 from loadsensors.runtime import files
-from tests.support.programs import loadsensors, write
+from tests.support.programs import loadsensors
 
 WRITTEN = Path(__file__).parent / "0.2.0"
 WRITTEN_AT = 1_798_580_120
@@ -92,7 +93,16 @@ def test_the_promotions(tmp_path, monkeypatch):
     assert Promotions().own(3, current=506) == -5
 
 
-def test_what_a_fence_denied_is_known_while_the_config_is_broken(host_dir, monkeypatch):
-    monkeypatch.setattr("loadsensors.config.model.this_host", lambda: "node1")
-    config = broken(write(host_dir / "config", "["), "a typo", host_dir.parent)
-    assert config.lost_fences() == [("c", 195, 0, 253)]
+def test_the_fences_marks_become_the_manifest(host_dir):
+    with Manifest.editing(host_dir):
+        pass
+    assert Manifest.read(host_dir).denied() == [("c", 195, 0, 253)]
+    assert not (host_dir / "fenced").exists()
+
+
+def test_a_running_jobs_record(host_dir):
+    (folder := host_dir / "gpus").mkdir()
+    shutil.copy(WRITTEN / "job-record.json", folder / "2.1-9721.json")
+    (record,) = Records(host_dir).all().values()
+    assert record.is_complete and record.variables["PORTS"] == "p1"
+    assert record.holder("port:p1", ()).booked_as == ("port",)

@@ -1,0 +1,96 @@
+"""The one path from a job to its resources: `start` claims them, and `end` gives them back.
+
+The epilog also runs after a prolog that failed, so `end` is what makes the claims all or nothing.
+`start` may run twice for one job, as when the service is restarted half-way.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from loadsensors.claims import earlier_releases, failed_starts, fence
+from loadsensors.claims.contract import Claimer, Grant, Job, Stage
+from loadsensors.claims.manifest import Manifest
+from loadsensors.claims.records import Records
+from loadsensors.errors import describe
+from loadsensors.gridengine.spool import ActiveJob
+from loadsensors.gridengine.wire import granted_variable
+from loadsensors.runtime import logs
+
+GRANTED = granted_variable("")
+
+
+class Started(NamedTuple):
+    variables: dict[str, str]
+    #: The claimers that the job wanted something of.
+    served: list[Claimer]
+    #: The cgroup that the caller has entered, if any.
+    cgroup: str
+
+
+def start(job: Job, claimers: Sequence[Claimer], host_dir: Path, caller: int | None) -> Started:
+    """`caller` is the process that will start the job, and so must enter the job's fence."""
+    records, granted, served = Records(host_dir), dict[str, str](), list[Claimer]()
+    for claimer in sorted(claimers, key=lambda claimer: claimer.stage):
+        if grant := _claim(claimer, job, records):
+            served.append(claimer)
+            granted |= {granted_variable(name): " ".join(ids) for name, ids in grant.ids.items()}
+            granted |= grant.variables
+
+    manifest, record = Manifest.read(host_dir), records.of(job.spool)
+    cgroup, denied = None, manifest.denied(but=record.nodes if record else ())
+    if record or denied:
+        with records.editing(job.spool) as record:
+            if not record.is_complete:
+                record.variables = blanks(job.spool, manifest, granted) | record.variables
+                record.fence, record.is_complete = fence.plan(job.spool, denied), True
+            if record.fence and caller:
+                cgroup = fence.put_up(host_dir, job.spool, record.fence, caller)
+        if cgroup and caller:  # Outside the lock, since the kernel takes its time over this.
+            fence.enter(host_dir, job.spool, cgroup, caller)
+    own = record.variables if record else blanks(job.spool, manifest, granted)
+    failed_starts.clear(host_dir, job.spool.number)
+    return Started(own | granted, served, str(cgroup.path) if cgroup else "")
+
+
+def end(
+    job: Job, claimers: Sequence[Claimer], host_dir: Path, as_here: Callable[[Claimer], Claimer]
+) -> None:
+    """`as_here` gives a claimer this host's options, and can fail as a release can."""
+    owed = owed_by(job.spool, host_dir)
+    for claimer in (claimer for claimer in claimers if claimer.name in owed):
+        try:
+            as_here(claimer).release(job, owed[claimer.name])
+        except Exception as error:
+            logs.warning("not released", probe=claimer.name, job=job.key, reason=describe(error))
+            reason = f"was not released by {claimer.name}: {describe(error)}"
+            failed_starts.note(host_dir, job.spool.number, reason)
+            claimer.take_out_of_service(job, f"job {job.key} {reason}")
+    Records(host_dir).close(job.spool)
+
+
+def owed_by(job: ActiveJob, host_dir: Path) -> dict[str, list[str]]:
+    """The claimers that `end` must call, each with the ids that it gave."""
+    record = Records(host_dir).of(job)
+    return record.owed if record and record.owed else earlier_releases.owed_by(job)
+
+
+def blanks(job: ActiveJob, manifest: Manifest, granted: Mapping[str, str]) -> dict[str, str]:
+    """The variables of a job that gets none of the host's things."""
+    ours = manifest.blanks()
+    given = (name for name, ids in job.environment().items() if ids and name.startswith(GRANTED))
+    if all(name in ours or name in granted for name in given):
+        return ours
+    # The job has ids of another RSMAP, which may be the site's own way to give out the same GPUs.
+    return {name: value for name, value in ours.items() if name.startswith(GRANTED)}
+
+
+def _claim(claimer: Claimer, job: Job, records: Records) -> Grant | None:
+    if claimer.stage is not Stage.SERVER:
+        return claimer.claim(job)
+    with records.editing(job.spool) as record:
+        record.owed[claimer.name] = []  # The server may give something, and its answer be lost.
+    if (grant := claimer.claim(job)) and grant.ids:
+        with records.editing(job.spool) as record:
+            record.owed[claimer.name] = [id for ids in grant.ids.values() for id in ids]
+    return grant

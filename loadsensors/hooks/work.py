@@ -1,0 +1,168 @@
+"""The work of the prolog and the epilog, in the hook's own process or in a child of the service."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+from loadsensors.claims import Claimer, Job, Needs, Stage, failed_starts, lifecycle
+from loadsensors.claims.manifest import Manifest
+from loadsensors.claims.records import Records
+from loadsensors.config.load import broken, built_in, load_sound
+from loadsensors.config.model import Config
+from loadsensors.errors import Busy, ConfigError, Error, Refused, describe
+from loadsensors.gridengine import requests
+from loadsensors.gridengine.hosts import set_this_host
+from loadsensors.gridengine.spool import ActiveJob
+from loadsensors.gridengine.wire import granted_variable
+from loadsensors.hooks.client import REFUSE, START, WAIT, Answer
+from loadsensors.probes.placement import as_here, is_placed_here
+from loadsensors.runtime import files, logs
+from loadsensors.text import printable
+
+
+class Hook(NamedTuple):
+    """What a launcher says."""
+
+    #: `prolog`, `epilog` or `task`.
+    name: str
+    host: str
+    run_dir: str
+    folder: str
+    #: The config's path, or `-` for the built-in one.
+    config: str = "-"
+    #: The consumables that the job asks for, and the variables of ours that it has.
+    seen: str = ""
+    #: `gives:NAME:NAME`, the consumables that setup knew.
+    set_up: str = ""
+
+    @property
+    def host_dir(self) -> Path:
+        return Path(self.run_dir, self.host.partition(".")[0])
+
+
+class NeedsOwnProcess(Exception):
+    """A site's claimer keeps the process that it was written for, outside the service's sandbox."""
+
+
+def run(hook: Hook, services_config: Config | None = None) -> Answer:
+    set_this_host(hook.host)
+    logs.configure("info", "syslog")
+    spool = ActiveJob(Path(hook.folder))
+    if hook.name == "task":
+        return _task_without_service(hook, spool)
+    work = _prolog if hook.name == "prolog" else _epilog
+    return answer(hook.host_dir, spool, partial(work, hook, spool, services_config))
+
+
+def answer(host_dir: Path, spool: ActiveJob, work: Callable[[], str]) -> Answer:
+    """Turns a failure into a line for the job's owner, and a note for doctor."""
+    try:
+        return START, work(), ""
+    except NeedsOwnProcess:
+        raise
+    except Exception as error:
+        status, verb = (REFUSE, "is refused") if isinstance(error, Refused) else (WAIT, "waits")
+        outcome = f"{verb}: {describe(error)}"
+        if isinstance(error, Busy) and not spool.is_parallel_task:
+            failed_starts.clear(host_dir, spool.number)
+        else:
+            failed_starts.note(host_dir, spool.number, outcome)
+        if not isinstance(error, Busy | Refused):
+            trace = {} if isinstance(error, Error | OSError) else {"exc_info": True}
+            logs.error("hook failed", job=spool.key, reason=describe(error), **trace)
+    return status, "", printable(f"loadsensors: on {host_dir.name}, job {spool.key} {outcome}")
+
+
+def starting(spool: ActiveJob) -> Job:
+    return Job(spool, cache(lambda: requests.of_starting(spool.key, spool.host)))
+
+
+def claimers_for(job: Job, config: Config, host_dir: Path, asked: Iterable[str]) -> list[Claimer]:
+    """Raises Error if the job asks for something that has left the config. The scheduler goes on
+    booking that until setup runs again."""
+    on_host = Manifest.read(host_dir).consumables & (job.spool.requested or set())
+    if missing := {*asked, *on_host} - {name for needs in config.needs() for name in needs.gives}:
+        cure = f"restore it in {config.source}, or run loadsensors setup --apply"
+        fault = config.faults.within("probes") or config.faults.within("cell_server")
+        raise Error(fault or f"the config has nothing that hands out {min(missing)}: {cure}")
+    needed = [claimer for claimer in config.claimers() if claimer.is_needed_for(job)]
+    on_this_host = [c for c in needed if c.stage is Stage.HOST and is_placed_here(c)]
+    others = [c for c in needed if c.stage is not Stage.HOST and not job.spool.is_parallel_task]
+    return list(map(as_here, on_this_host + others))
+
+
+def _prolog(hook: Hook, spool: ActiveJob, services_config: Config | None) -> str:
+    """Returns the job's cgroup, in which the launcher runs the site's own prolog."""
+    seen, set_up = set(hook.seen.split()) - {"."}, hook.set_up.split(":")[1:]
+    config, job = _prepare(hook, spool, services_config, with_pools=bool(seen)), starting(spool)
+    claimers = claimers_for(job, config, hook.host_dir, seen.intersection(set_up))
+    _check_process(claimers, services_config)
+    started = lifecycle.start(job, claimers, hook.host_dir, spool.shepherd)
+
+    # `qsub -V` brings what another job was given, and would pass on the JSV's marks.
+    inherited = {n for n in seen if n.startswith("LOADSENSORS_")}
+    marks = {n for n in inherited if not n.startswith(("LOADSENSORS_LEASE", "LOADSENSORS_ASK_"))}
+    served = {(claimer.needs() or Needs()).mark for claimer in started.served}
+    if (fault := config.faults.within("probes")) and marks - served:
+        raise Error(fault)  # It may hide what the job was marked for.
+    inherited |= seen.intersection(map(granted_variable, set_up))
+    spool.export(dict.fromkeys(inherited, "") | started.variables)
+    if spool.is_login:
+        _link_to_spool(hook.host_dir, spool)
+    return started.cgroup
+
+
+def _epilog(hook: Hook, spool: ActiveJob, services_config: Config | None) -> str:
+    claimers: list[Claimer] = []
+    if owed := lifecycle.owed_by(spool, hook.host_dir):
+        config = _prepare(hook, spool, services_config, with_pools=True)
+        claimers = [claimer for claimer in config.claimers() if claimer.name in owed]
+        _check_process(claimers, services_config)
+    job = Job(spool, partial(requests.of_job, spool.number))
+    lifecycle.end(job, claimers, hook.host_dir, as_here)
+    return ""
+
+
+def _task_without_service(hook: Hook, task: ActiveJob) -> Answer:
+    """As the job's owner, who can claim nothing. The prolog or the sensor may have done so."""
+    manifest, record = Manifest.read(hook.host_dir), Records(hook.host_dir).of(task)
+    wants_nothing = task.requested is not None and task.requested.isdisjoint(manifest.consumables)
+    if not manifest.fences and record and record.is_complete:
+        return START, format_variables(record.variables), ""
+    if not manifest.fences and wants_nothing:
+        return START, format_variables(lifecycle.blanks(task, manifest, {})), ""
+    lacks = "be fenced" if manifest.fences else "get what its job asked for"
+    return WAIT, "", f"loadsensors: this task cannot {lacks}: no service answers on {hook.host}"
+
+
+def format_variables(variables: dict[str, str]) -> str:
+    return "\n".join(f"{name}={value}" for name, value in variables.items())
+
+
+def _prepare(hook: Hook, spool: ActiveJob, config: Config | None, *, with_pools: bool) -> Config:
+    """A fault in the config holds back only the jobs that need what it hides."""
+    spool.adopt_execds_environment()
+    try:
+        if not config:
+            path = Path(hook.config)
+            config = built_in() if hook.config == "-" else load_sound(path, with_pools=with_pools)
+    except ConfigError as error:
+        config = broken(Path(hook.config), str(error), Path(hook.run_dir))
+    logs.configure(config.log.level, config.log.file or "syslog")
+    return config
+
+
+def _check_process(claimers: list[Claimer], services_config: Config | None) -> None:
+    if services_config and not all("service_imports" in vars(type(c)) for c in claimers):
+        raise NeedsOwnProcess
+
+
+def _link_to_spool(host_dir: Path, spool: ActiveJob) -> None:
+    """For the login script, which has no variable that names the spool."""
+    link, spools = files.make_folder(host_dir) / "active_jobs", spool.folder.parent
+    if link.resolve() != spools.resolve():
+        with suppress(FileExistsError):
+            link.unlink(missing_ok=True)
+            link.symlink_to(spools)
