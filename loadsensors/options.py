@@ -12,7 +12,7 @@ from loadsensors.text import ranges, units
 
 @dataclass(frozen=True)
 class Doc:
-    """Marks a field as an option, and says what it is for."""
+    """Health a field as an option, and says what it is for."""
 
     text: str
 
@@ -28,7 +28,7 @@ class Parse:
 
 
 class KeysSuffice:
-    """Marks a mapping that may be written as a list of its keys, or as one key."""
+    """Health a mapping that may be written as a list of its keys, or as one key."""
 
 
 class OptionError(ValueError):

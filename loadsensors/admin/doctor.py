@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from loadsensors.admin.checks import capacities, cells, gpus, hosts, output, qos, settings
-from loadsensors.admin.checks.patient import Finding, Patient
+from loadsensors.admin.checks.checkup import Checkup, Finding
 from loadsensors.admin.journal import journal_path
 from loadsensors.admin.waiting import Progress, report_wait, wait_for_hosts
 from loadsensors.gridengine.forks import TESTED, Fork
 from loadsensors.gridengine.wire import GLOBAL
 from loadsensors.sampler import report
 
-CHECKS: tuple[Callable[[Patient], Iterable[Finding]], ...] = (
+CHECKS: tuple[Callable[[Checkup], Iterable[Finding]], ...] = (
     hosts.groups,
     settings.files,
     settings.complexes,
@@ -38,29 +38,29 @@ CHECKS: tuple[Callable[[Patient], Iterable[Finding]], ...] = (
 )
 
 
-def introduce(patient: Patient) -> str:
-    if (fork := patient.cluster.fork).is_tested:
+def introduce(checkup: Checkup) -> str:
+    if (fork := checkup.cluster.fork).is_tested:
         return f"This is {fork}."
     tested = ", ".join(str(Fork(*each)) for each in TESTED)
     return f"This is {fork}, on which loadsensors has not been run. It has been on {tested}."
 
 
-def await_first_reports(patient: Patient, progress: Progress) -> None:
+def await_first_reports(checkup: Checkup, progress: Progress) -> None:
     """A host starts the sensor a report or two after setup. Until then it is not at fault."""
     with suppress(FileNotFoundError):
         age = time.time() - journal_path().stat().st_mtime
-        if age < report_wait(patient.cluster):
+        if age < report_wait(checkup.cluster):
             wait_for_hosts(
-                patient.cluster,
+                checkup.cluster,
                 [report.FAILING],
                 lambda host, values: host == GLOBAL or report.FAILING in values,
                 progress,
             )
 
 
-def examine(patient: Patient) -> list[Finding]:
+def examine(checkup: Checkup) -> list[Finding]:
     merged: dict[tuple[str, str], tuple[str, ...]] = {}
-    for finding in (finding for check in CHECKS for finding in check(patient)):
+    for finding in (finding for check in CHECKS for finding in check(checkup)):
         key = finding.problem, finding.cure
         merged[key] = merged.get(key, ()) + finding.hosts
     return [Finding(*key, hosts) for key, hosts in merged.items()]

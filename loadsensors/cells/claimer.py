@@ -13,11 +13,10 @@ from loadsensors.cells.jobs import PoolNames
 from loadsensors.cells.model import Ask, Attempt, Ending, Lease, PoolView, ReserveFor
 from loadsensors.cells.picking import Layout
 from loadsensors.cells.pools import Pool
-from loadsensors.claims.contract import Claimer, Grant, Job, Needs, SharedPool
+from loadsensors.claims import Claimer, Grant, Job, Needs, SharedPool, Submission
 from loadsensors.errors import Error, Refused
 from loadsensors.gridengine import processes
 from loadsensors.gridengine.hosts import this_host
-from loadsensors.gridengine.submission import Submission
 from loadsensors.gridengine.wire import granted_variable
 from loadsensors.runtime import logs
 from loadsensors.text import excerpt

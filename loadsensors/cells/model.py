@@ -98,7 +98,7 @@ class Survivors(Struct, frozen=True):
     count: int
 
 
-class Booking(Struct, frozen=True):
+class JobRun(Struct, frozen=True):
     """How a running job holds its lease."""
 
     attempt: Attempt
@@ -129,10 +129,15 @@ class Lease(Struct, kw_only=True, frozen=True):
     state: Literal["booked", "acquiring", "held", "releasing"] = "held"
     #: Grid Engine's JOB.TASK.
     job: str | None = None
-    booking: Booking | None = None
+    #: Use `run`. The API and the ledger have the field under this name.
+    booking: JobRun | None = None
     for_job: bool = False
     #: Who handed it over. It counts against that user's limit too, until its owner uses it.
     given_by: str | None = None
+
+    @property
+    def run(self) -> JobRun | None:
+        return self.booking
 
     @property
     def counts_for(self) -> set[str]:
@@ -141,8 +146,8 @@ class Lease(Struct, kw_only=True, frozen=True):
 
     @property
     def latest_end(self) -> float:
-        if self.booking and self.booking.until:
-            return self.booking.until
+        if self.run and self.run.until:
+            return self.run.until
         return math.inf if self.for_job or self.expires is None else self.expires
 
 

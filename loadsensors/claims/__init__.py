@@ -1,6 +1,6 @@
 """What the author of a kind that hands things out needs. These names are public."""
 
-from loadsensors.claims.contract import Claimer, Grant, Job, Needs, Stage
+from loadsensors.claims.contract import Claimer, Grant, Job, Needs, SharedPool, Stage
 from loadsensors.claims.inventory import Inventory
 from loadsensors.claims.items import Item
 from loadsensors.errors import Busy, Refused
@@ -16,6 +16,7 @@ __all__ = [
     "Job",
     "Needs",
     "Refused",
+    "SharedPool",
     "Stage",
     "Submission",
     "device_nodes",

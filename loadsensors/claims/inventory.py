@@ -15,9 +15,9 @@ from msgspec.structs import replace
 
 from loadsensors.claims import choosing, failed_starts, items
 from loadsensors.claims.contract import Claimer, Job, Needs, Stage
-from loadsensors.claims.items import Holder, Item, Mark, State, Verdict
-from loadsensors.claims.manifest import Entry, Manifest
-from loadsensors.claims.marks import Marks
+from loadsensors.claims.health import Health
+from loadsensors.claims.items import Holder, Item, Outage, State, Verdict
+from loadsensors.claims.manifest import Manifest, ProbeEntry
 from loadsensors.claims.records import Record, Records
 from loadsensors.errors import Error, ProbeError
 from loadsensors.gridengine.wire import granted_variable, spell_reason
@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 
 class Inventory(Probe, Claimer):
-    marks_file: ClassVar[str] = "device-health.json"
+    health_file: ClassVar[str] = "device-health.json"
     cure: ClassVar[str] = (
         "see `loadsensors devices` there; end the process, or repair and resume it"
     )
@@ -110,12 +110,12 @@ class Inventory(Probe, Claimer):
         return self.name
 
     @cached_property
-    def marks(self) -> Marks:
-        site, name = self.site, self.marks_file
-        return Marks(site.host_state_dir / name, spare=site.host_dir / f"unsaved-{name}")
+    def health(self) -> Health:
+        site, name = self.site, self.health_file
+        return Health(site.host_state_dir / name, spare=site.host_dir / f"unsaved-{name}")
 
     def resume(self, key: str) -> None:
-        self.marks.clear(key)
+        self.health.clear(key)
 
     @cached_property
     def _records(self) -> Records:
@@ -187,7 +187,7 @@ class Inventory(Probe, Claimer):
         if failure:
             verdicts = [items.in_doubt(each, failure) for each in verdicts]
         verdicts = self.observed(verdicts)
-        self.marks.save_spare()
+        self.health.save_spare()
         before, self._host_troubles = self._host_troubles, list(self.host_troubles())
         if verdicts != earlier or self._host_troubles != before:
             self._readings = list(self.readings(verdicts))
@@ -223,7 +223,7 @@ class Inventory(Probe, Claimer):
             twice = Counter(item.id for item in listed).most_common(1)[0][0]
             raise ProbeError(f"two of its items have one id or key, such as {twice}")
         # After the items, so that a job that starts in between is no outside use.
-        holders, marks = self._records.holders(), self.marks.read()
+        holders, outages = self._records.holders(), self.health.read()
         self._holders = holders
         gone = [
             Item(given[1], fault="it is gone", key=key, consumable=given[0], also=holder.booked_as)
@@ -234,7 +234,7 @@ class Inventory(Probe, Claimer):
         for lost in gone:
             listed = [self._doubted(item, lost, holders[lost.key or ""]) for item in listed]
         return [
-            self.judge(item, _first(holders, *item.keys), _first(marks, item.key, item.parent))
+            self.judge(item, _first(holders, *item.keys), _first(outages, item.key, item.parent))
             for item in (*listed, *gone)
         ]
 
@@ -248,9 +248,9 @@ class Inventory(Probe, Claimer):
         record = self._records.of(job.spool)
         for key, (consumable, _) in record.given_as.items() if record else ():
             if consumable in self.consumables:
-                self.marks.add(key, reason, drained=False)
+                self.health.add(key, reason, drained=False)
 
-    def judge(self, item: Item, holder: Holder | None, mark: Mark | None) -> Verdict:
+    def judge(self, item: Item, holder: Holder | None, mark: Outage | None) -> Verdict:
         return items.judge(item, holder, mark)
 
     def troubles(self, verdicts: list[Verdict]) -> list[str]:
@@ -259,7 +259,7 @@ class Inventory(Probe, Claimer):
 
     def host_troubles(self) -> Iterator[str]:
         """What an administrator should look at, beside single items."""
-        return filter(None, [self.marks.problem])
+        return filter(None, [self.health.problem])
 
     def readings(self, verdicts: list[Verdict]) -> Iterator[Reading | Fault]:
         for name in self.consumables:
@@ -279,7 +279,7 @@ class Inventory(Probe, Claimer):
     def _declare(self) -> None:
         """Brings the host's manifest up to date."""
         blanks = dict.fromkeys(map(granted_variable, self.consumables), "") | self.variables(())
-        entry = Entry(self.consumables, blanks, self.denied(()) if self.fence else None)
+        entry = ProbeEntry(self.consumables, blanks, self.denied(()) if self.fence else None)
         if Manifest.read(self.site.host_dir).probes.get(self.name) != entry:
             # A user who only looks cannot write.
             with suppress(PermissionError), Manifest.editing(self.site.host_dir) as manifest:

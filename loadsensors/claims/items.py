@@ -63,7 +63,7 @@ class Holder(Struct, frozen=True):
         return process.user in (None, self.owner) and process.job in (None, self.job.split(".")[0])
 
 
-class Mark(Struct, frozen=True):
+class Outage(Struct, frozen=True):
     """Why an item is out of service until an administrator resumes it."""
 
     reason: str
@@ -104,10 +104,10 @@ class Verdict(Struct, frozen=True):
         return f"is {self.state.value}{to}{': ' if self.reason else ''}{self.reason}"
 
 
-def judge(item: Item, holder: Holder | None, mark: Mark | None) -> Verdict:
-    if mark and mark.drained:
-        return Verdict(item, holder, State.DRAINED, mark.reason)
-    if fault := mark.reason if mark else item.fault:
+def judge(item: Item, holder: Holder | None, outage: Outage | None) -> Verdict:
+    if outage and outage.drained:
+        return Verdict(item, holder, State.DRAINED, outage.reason)
+    if fault := outage.reason if outage else item.fault:
         return Verdict(item, holder, State.SICK, fault, trouble=True)
     if holder and holder.survivors:
         left = f"job {holder.job} is gone, and left {names(holder.survivors)}"

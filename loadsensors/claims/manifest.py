@@ -20,7 +20,7 @@ NAME, VERSION = "manifest.json", 1
 PAUSE = 30.0
 
 
-class Entry(Struct):
+class ProbeEntry(Struct):
     consumables: tuple[str, ...]
     #: For a job that gets none.
     variables: dict[str, str]
@@ -30,7 +30,7 @@ class Entry(Struct):
 
 class Manifest(Struct):
     version: int = VERSION
-    probes: dict[str, Entry] = {}
+    probes: dict[str, ProbeEntry] = {}
     #: When the host last failed to fence a job, and why.
     fence_failure: tuple[float, str] | None = None
 
@@ -40,7 +40,7 @@ class Manifest(Struct):
             return manifest
         earlier = earlier_releases.manifest_entries(host_dir)
         return cls(
-            probes={name: Entry((name,), blanks, denied) for name, blanks, denied in earlier}
+            probes={name: ProbeEntry((name,), blanks, denied) for name, blanks, denied in earlier}
         )
 
     @classmethod

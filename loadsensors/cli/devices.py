@@ -76,7 +76,7 @@ def take_out(named: list[tuple[Inventory, str]], reason: str | None) -> None:
         if not Manifest.read(probe.site.host_dir).probes and probe.needs():
             warning = f"Warning: no sensor has run here as {probe.site.host}. Check $HOST."
             click.echo(warning, err=True)
-        probe.marks.add(key, excerpt(reason or f"by {getpass.getuser()}"), drained=True)
+        probe.health.add(key, excerpt(reason or f"by {getpass.getuser()}"), drained=True)
         click.echo(f"{key} is drained")
 
 

@@ -118,8 +118,8 @@ def _warn_unless_set_up(config: Config) -> None:
             click.echo(f"warning: {names} can spoil the order; run: loadsensors setup", err=True)
 
 
-def _row(place: planning.Place | promotion.Place, now: float) -> tuple[object, ...]:
-    if isinstance(place, planning.Place):
+def _row(place: planning.Ranking | promotion.Standing, now: float) -> tuple[object, ...]:
+    if isinstance(place, planning.Ranking):
         job, old, new = place.job, place.tickets, place.new_tickets
     else:
         job, old, new = place.job, place.priority, place.new_priority

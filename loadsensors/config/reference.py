@@ -12,7 +12,7 @@ from loadsensors.text.units import format_duration, format_size
 
 
 @dataclass(frozen=True)
-class Row:
+class OptionRow:
     name: str
     type: str
     default: str
@@ -23,20 +23,20 @@ class Row:
 class Section:
     name: str
     doc: str
-    options: list[Row]
+    options: list[OptionRow]
 
 
 _ADDED = [
-    Row(
+    OptionRow(
         "min", "number", "", "It fails while NAME is less. `{complex: limit}` bounds other values."
     ),
-    Row("max", "number", "", "It fails while NAME is more. The same forms as `min`."),
-    Row("on_hosts", "mapping", "", "`hosts: {option: value}`: other options on those hosts."),
+    OptionRow("max", "number", "", "It fails while NAME is more. The same forms as `min`."),
+    OptionRow("on_hosts", "mapping", "", "`hosts: {option: value}`: other options on those hosts."),
 ]
 
 
-def rows(cls: type) -> list[Row]:
-    own = [Row(o.name, label(o.type), _default(o), o.doc) for o in options_of(cls).values()]
+def rows(cls: type) -> list[OptionRow]:
+    own = [OptionRow(o.name, label(o.type), _default(o), o.doc) for o in options_of(cls).values()]
     return own + _ADDED * (cls is Probe)
 
 

@@ -13,7 +13,7 @@ from loadsensors.text import excerpt, plural
 from loadsensors.text.units import format_duration
 
 
-class Row(Struct, kw_only=True):
+class GpuRow(Struct, kw_only=True):
     """A GPU or a MIG instance. One that is shared has a row for each job."""
 
     gpu: str
@@ -32,21 +32,21 @@ class Row(Struct, kw_only=True):
 
 
 class Status(Struct):
-    rows: list[Row]
+    rows: list[GpuRow]
     #: The ids of the orders that it has carried out.
     obeyed: list[str] = []
     #: It has put usage in its folder of the store.
     has_usage: bool = False
 
 
-def rows(verdicts: Sequence[Verdict], holders: Mapping[str, Holder]) -> Iterator[Row]:
+def rows(verdicts: Sequence[Verdict], holders: Mapping[str, Holder]) -> Iterator[GpuRow]:
     for verdict in (each for each in verdicts if not is_share(each.item)):
         device = device_of(verdict.item)
         jobs = Counter((each.job, each.owner) for each in sharing.sharers(verdict.item, holders))
         holder = verdict.holder
         for job, owner in jobs or [(holder.job, holder.owner) if holder else (None, None)]:
             shares = plural(jobs[job, owner], "share") if job and owner and jobs else ""
-            yield Row(
+            yield GpuRow(
                 gpu=device.index,
                 uuid=device.uuid,
                 model=device.profile or device.model,

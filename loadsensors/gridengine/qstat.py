@@ -38,7 +38,7 @@ class Row:
     totals: Mapping[str, int] | None = None
     #: Only with `-g t`: it is the master task of a parallel job.
     is_master: bool = False
-    #: Only from `mark_deferred`: the time of its `qsub -a` has not come.
+    #: Only from `with_deferred`: the time of its `qsub -a` has not come.
     is_deferred: bool = False
 
     @property
@@ -68,7 +68,7 @@ def jobs(*options: str, states: str = "prs", timeout: float = 60) -> list[Row]:
     return parse(client.call("qstat", "-u", "*", "-s", states, *options, "-xml", timeout=timeout))
 
 
-def mark_deferred(rows: list[Row]) -> list[Row]:
+def with_deferred(rows: list[Row]) -> list[Row]:
     """Their state is a plain `qw`."""
     deferred = {row.number for row in jobs(states="ha")}
     return [replace(row, is_deferred=True) if row.number in deferred else row for row in rows]

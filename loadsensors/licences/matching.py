@@ -13,7 +13,7 @@ from loadsensors.runtime import collector
 
 
 @dataclass(eq=False)
-class Job:
+class RunningTask:
     """A task that runs or is suspended."""
 
     key: str
@@ -30,9 +30,9 @@ class Job:
 class Tally:
     supply: Supply
     #: What the scheduler has booked for each job, the oldest first.
-    booked: dict[Job, int]
+    booked: dict[RunningTask, int]
     #: How much of that each has checked out.
-    taken: Counter[Job] = field(default_factory=Counter)
+    taken: Counter[RunningTask] = field(default_factory=Counter)
     strangers: list[Checkout] = field(default_factory=list)
 
     @property
@@ -44,7 +44,7 @@ class Tally:
     def capacity(self, keep: int) -> int:
         return max(self.supply.issued - keep - self.outside, 0)
 
-    def without_seats(self, keep: int) -> list[Job]:
+    def without_seats(self, keep: int) -> list[RunningTask]:
         """The jobs that would be denied, if the oldest check out first."""
         left, short = self.capacity(keep) - self.taken.total(), []
         for job, seats in self.booked.items():
@@ -63,23 +63,25 @@ class Jobs:
         started between them can have none of the seats that were seen. Both err low.
         """
         self._counted_at = counted_at
-        jobs: dict[str, Job] = {}
+        jobs: dict[str, RunningTask] = {}
         for row in sorted(rows, key=lambda row: (row.since, row.number)):
             if row.host:
                 key = f"{row.number}.{row.tasks}"
-                job = jobs.setdefault(key, Job(key, row.owner, row.since, totals=row.totals))
+                job = jobs.setdefault(
+                    key, RunningTask(key, row.owner, row.since, totals=row.totals)
+                )
                 job.slots += row.slots
                 job.hosts.append(row.host)
                 job.requests |= row.requests
-        self._asking: dict[str, list[Job]] = {}
+        self._asking: dict[str, list[RunningTask]] = {}
         for job in jobs.values():
             for name in job.totals or job.requests:
                 self._asking.setdefault(name, []).append(job)
         self._by_place = _by_place(jobs.values())
 
-    def booked(self, names: Sequence[str], per: Per) -> dict[Job, int]:
+    def booked(self, names: Sequence[str], per: Per) -> dict[RunningTask, int]:
         """The oldest first."""
-        booked: dict[Job, int] = {}
+        booked: dict[RunningTask, int] = {}
         for name in names:
             for job in self._asking.get(name, ()):
                 booked[job] = booked.get(job, 0) + _seats(job, name, per)
@@ -102,7 +104,9 @@ class Jobs:
                 tally.strangers.append(checkout._replace(seats=left))
         return tally
 
-    def _without_shared(self, supply: Supply, booked: Mapping[Job, int]) -> Iterator[Checkout]:
+    def _without_shared(
+        self, supply: Supply, booked: Mapping[RunningTask, int]
+    ) -> Iterator[Checkout]:
         """A seat that is shared has a line for each process, and the server's count is the truth.
 
         Where it is unclear whose lines share, it is the jobs', which leaves the most outside.
@@ -110,15 +114,15 @@ class Jobs:
         if (surplus := sum(each.seats for each in supply.checkouts) - supply.used) <= 0:
             yield from supply.checkouts
             return
-        alike: dict[Job | tuple[str, str], list[Checkout]] = {}
+        alike: dict[RunningTask | tuple[str, str], list[Checkout]] = {}
         for checkout in supply.checkouts:
             job = next((each for each in self.beside(checkout) if each in booked), None)
             alike.setdefault(job or _place(checkout), []).append(checkout)
 
-        def excess(key: Job | tuple[str, str]) -> float:
+        def excess(key: RunningTask | tuple[str, str]) -> float:
             return (
                 sum(each.seats for each in alike[key]) - booked[key]
-                if isinstance(key, Job)
+                if isinstance(key, RunningTask)
                 else inf
             )
 
@@ -130,7 +134,7 @@ class Jobs:
                 if shared < checkout.seats:
                     yield checkout._replace(seats=checkout.seats - shared)
 
-    def beside(self, checkout: Checkout) -> list[Job]:
+    def beside(self, checkout: Checkout) -> list[RunningTask]:
         """The jobs that the checkout's user has on its host."""
         jobs = self._by_place.get(_place(checkout), ())
         return [job for job in jobs if is_among(checkout.host, job.hosts)]
@@ -140,15 +144,15 @@ def _place(checkout: Checkout) -> tuple[str, str]:
     return checkout.user, short_name(checkout.host)
 
 
-def _by_place(jobs: Iterable[Job]) -> dict[tuple[str, str], list[Job]]:
-    places: dict[tuple[str, str], list[Job]] = {}
+def _by_place(jobs: Iterable[RunningTask]) -> dict[tuple[str, str], list[RunningTask]]:
+    places: dict[tuple[str, str], list[RunningTask]] = {}
     for job in jobs:
         for host in set(map(short_name, job.hosts)):
             places.setdefault((job.owner, host), []).append(job)
     return places
 
 
-def _seats(job: Job, name: str, per: Per) -> int:
+def _seats(job: RunningTask, name: str, per: Per) -> int:
     """As Grid Engine books it: a bare `-l matlab` is 1, and a fraction is rounded down."""
     if job.totals:
         return job.totals[name]

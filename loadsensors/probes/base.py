@@ -89,6 +89,9 @@ class Probe(ABC):
     def warm_up(self) -> None:  # noqa: B027
         """Once in each process: what may take longer than a sample. It raises nothing."""
 
+    def between_samples(self) -> None:  # noqa: B027
+        """Work beside measuring, such as keeping accounts. It must be quick, and raise nothing."""
+
     def wait(self, seconds: float) -> None:
         """Pass the time until the next sample. A probe that hears of changes may return early."""
         time.sleep(seconds)

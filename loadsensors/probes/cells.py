@@ -73,9 +73,9 @@ class Cells(Probe, kind="cells", interval="5s"):
     def _tell_of_survivors(self, lost: list[Lease]) -> Iterator[Fault]:
         """Only this host can see whether a job that vanished here has left processes."""
         for lease in lost:
-            if not lease.booking or not same_host(lease.booking.attempt.host, self.site.host):
+            if not lease.run or not same_host(lease.run.attempt.host, self.site.host):
                 continue
-            attempt = lease.booking.attempt
+            attempt = lease.run.attempt
             pids = self._left_of(attempt, lease.owner)
             transport = Transport(
                 self.url, self.timeout / 2, 0, str(self.munge_socket or ""), [ANYONE], self.ca

@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from msgspec.structs import replace
 
 from loadsensors.claims import Inventory, Item, Job, Needs, Submission
-from loadsensors.claims.items import Holder, Mark, State, Verdict, names
+from loadsensors.claims.items import Holder, Outage, State, Verdict, names
 from loadsensors.claims.records import Record
 from loadsensors.errors import Error
 from loadsensors.gpus import (
     counts,
     fitness,
     nodes,
-    orders,
     picking,
+    remote_drains,
     sharing,
     status,
     tally,
@@ -49,7 +49,7 @@ from loadsensors.runtime.device_nodes import Node
 from loadsensors.text.units import GIB, format_size
 
 if TYPE_CHECKING:
-    from loadsensors.gpus.clerk import Clerk
+    from loadsensors.gpus.usage_recorder import UsageRecorder
 
 FACTS = {"model": ValueType.RESTRING, "mem": MEMORY, "cc": DOUBLE}
 #: A login screen puts these on a GPU with nobody logged in. The last two are MPS's own.
@@ -65,7 +65,7 @@ BUSY_EVERY, QUIET_EVERY = 0.5, 5.0
 class Gpu(Inventory, kind="gpu", interval="250ms"):
     """Free NVIDIA GPUs: NAME, NAME_free, NAME_total, NAME_model, NAME_mem and NAME_cc."""
 
-    marks_file, noun, signs = "gpu-health.json", "GPU", ("/dev/nvidia0",)
+    health_file, noun, signs = "gpu-health.json", "GPU", ("/dev/nvidia0",)
     warm_up_time = 45
     service_imports = ("loadsensors.gpus.nvml",)
     is_optional = has_own_keys = keeps_accounts = True
@@ -122,10 +122,14 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
         return KnownGpus(self.site.host_state_dir / "known-gpus.json")
 
     @cached_property
-    def clerk(self) -> "Clerk":
-        from loadsensors.gpus.clerk import Clerk  # A prolog has no use for it.
+    def recorder(self) -> "UsageRecorder":
+        from loadsensors.gpus.usage_recorder import UsageRecorder  # A prolog has no use for it.
 
-        return Clerk(self.name, self.site, self.marks, self.usage_dir, self.keep_usage)
+        return UsageRecorder(self.name, self.site, self.usage_dir, self.keep_usage)
+
+    @cached_property
+    def _remote_drains(self) -> remote_drains.Receiver:
+        return remote_drains.Receiver(self.name, self.site.host, self.health)
 
     @property
     def consumables(self) -> tuple[str, ...]:
@@ -148,7 +152,7 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
             signs=self.signs,
             advice=advice,
             jsv=bool(self.totals),
-            complexes=(orders.complex_of(self.name), *packed.complexes(self.name)),
+            complexes=(remote_drains.complex_of(self.name), *packed.complexes(self.name)),
         )
         return needs if self.assign else None
 
@@ -194,27 +198,28 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
             return readings
         if self._is_modest != was_modest:
             readings = self._readings = list(self.readings(verdicts))
-        kept = self.clerk.tally
+        kept = self.recorder.tally
         now = Status(list(status.rows(verdicts, self._holders)), kept.obeyed, kept.has_delivered)
         if not self._status or self._status[0] != now:
             values = packed.load_values(self.name, now).items()
             self._status = now, [Reading(name, text) for name, text in values]
         return [*readings, *self._status[1]]
 
-    def overview(self) -> list[status.Row]:
+    def overview(self) -> list[status.GpuRow]:
         """For a command. It measures once, and leaves the tally to the agent."""
         self._utilisations = {}
-        self.clerk.read()
+        self.recorder.read()
         return list(status.rows(self._with_idle(self.survey()), self._holders))
 
     def observed(self, verdicts: list[Verdict]) -> list[Verdict]:
-        if verdicts and self.assign:
-            self.clerk.note(
-                list(tally.holdings(verdicts, self._holders, self.shares)),
-                self._holders,
-                self._gpus_in,
-            )
         return self._with_idle(verdicts)
+
+    def between_samples(self) -> None:
+        if self._verdicts and self.assign:
+            holdings = list(tally.holdings(self._verdicts, self._holders, self.shares))
+            self.recorder.note(holdings, self._holders, self._gpus_in)
+            if self.recorder.is_keeper:
+                self.recorder.note_obeyed(self._remote_drains.poll(self.recorder.tally.obeyed))
 
     def survey(self) -> list[Verdict]:
         verdicts, gpus = super().survey(), dict[str | None, Verdict]()
@@ -266,7 +271,7 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
         devices = _devices_of(given)
         return visibility.variables(devices, self._devices, by_index=by_index, fenced=self.fence)
 
-    def judge(self, item: Item, holder: Holder | None, mark: Mark | None) -> Verdict:
+    def judge(self, item: Item, holder: Holder | None, mark: Outage | None) -> Verdict:
         verdict = super().judge(item, holder, mark)
         if not isinstance(item, GpuItem) or verdict.state in (State.DRAINED, State.SICK):
             return verdict
@@ -286,7 +291,7 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
         yield from super().host_troubles()
         if unlisted := {device.profile for device in self._devices if device.profile} - {*self.mig}:
             yield f"not listed under `mig`: {' '.join(sorted(unlisted))}"
-        yield from filter(None, [self.clerk.problem])
+        yield from filter(None, [self.recorder.problem])
         try:
             for uuid in self.known.missing(self._devices):
                 yield f"{uuid} is missing; if it was removed for good, `gpus resume` that UUID"
@@ -338,7 +343,7 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
         """With every disk full the sample must not fail, since the next worker would not know."""
         with suppress(OSError):
             while unsaved:
-                self.marks.add(unsaved[0][0], f"XID {unsaved[0][1]}", drained=False)
+                self.health.add(unsaved[0][0], f"XID {unsaved[0][1]}", drained=False)
                 del unsaved[0]
         for device, (uuid, xid) in product(devices, unsaved):
             if uuid in (device.uuid, device.parent):
@@ -360,7 +365,7 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
         )
 
     def _with_idle(self, verdicts: list[Verdict]) -> list[Verdict]:
-        if not self.idle_after or not (idle := self.clerk.tally.idle_for(self.idle_after)):
+        if not self.idle_after or not (idle := self.recorder.tally.idle_for(self.idle_after)):
             return verdicts
         return [
             status.as_idle(v, self.idle_after, self._holders) if v.item.key in idle else v

@@ -18,7 +18,7 @@ class RunsProgram(Probe):
     _last_run: commands.Finished | None = None
 
     @property
-    def resident(self) -> int | None:
+    def script_pid(self) -> int | None:
         """The id of a process that must go on running between samples."""
         return None
 

@@ -37,7 +37,7 @@ class Script(RunsProgram, kind="script"):
     _dropped: tuple[str, ...] = ()
 
     @property
-    def resident(self) -> int | None:
+    def script_pid(self) -> int | None:
         return self._sensor.pid if self._sensor else None
 
     def check(self) -> None:

@@ -37,7 +37,7 @@ class Backlog:
 def query(qos: Qos) -> list[Row]:
     # -ext adds the tickets and drops the submission time, which -pri brings back.
     rows = qstat.jobs("-ext", "-pri")
-    return qstat.mark_deferred(rows) if qos.mode == "promote" else rows
+    return qstat.with_deferred(rows) if qos.mode == "promote" else rows
 
 
 def first_submissions(rows: Sequence[Row], known: Mapping[int, float]) -> dict[int, float]:

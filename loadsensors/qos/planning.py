@@ -11,7 +11,7 @@ from loadsensors.qos.runner import Runner
 
 
 @dataclass(frozen=True)
-class Place:
+class Ranking:
     #: None for a job that is not in line.
     place: int | None
     job: Job
@@ -30,7 +30,7 @@ class Plan:
     #: For the jobs that the policy ordered.
     reasons: dict[int, str]
 
-    def places(self) -> list[Place]:
+    def places(self) -> list[Ranking]:
         """The pending jobs as the scheduler will take them, once the orders are sent."""
         planned = self.current | self.orders
 
@@ -46,7 +46,7 @@ class Plan:
                 reason += "; held, as when parked for cells"
             shown = place if is_in_line(row) else None
             places.append(
-                Place(shown, job, row.state, row.override_tickets, planned[number], reason)
+                Ranking(shown, job, row.state, row.override_tickets, planned[number], reason)
             )
         return places
 

@@ -14,7 +14,7 @@ from loadsensors.text.units import format_duration
 
 
 @dataclass(frozen=True)
-class Place:
+class Standing:
     #: None for a job that is not in line.
     place: int | None
     job: Job
@@ -35,7 +35,7 @@ class Plan:
     #: For the jobs in line.
     reasons: dict[int, str]
 
-    def places(self) -> list[Place]:
+    def places(self) -> list[Standing]:
         """The promoted jobs, and then the others as the scheduler last ranked them."""
         planned, promoted = self.current | self.orders, {job.number for job in self.promoted}
 
@@ -48,7 +48,7 @@ class Plan:
             job, row = self.backlog.pending[number]
             reason = self.reasons.get(number) or why_left_alone(row)
             about = job, row.state, number in promoted, row.priority, planned[number], reason
-            places.append(Place(place if is_in_line(row) else None, *about))
+            places.append(Standing(place if is_in_line(row) else None, *about))
         return places
 
 

@@ -12,25 +12,25 @@ class Leftovers:
 
     def __init__(self, probe: RunsProgram) -> None:
         self._probe = probe
-        self._resident: int | None = None
+        self._script_pid: int | None = None
         commands.adopt_orphans()
 
     def clear(self) -> None:
         """Spares a daemon, which has left our process group, and a running script's helpers."""
-        earlier, self._resident = self._resident, self._probe.resident
-        has_ended = self._resident is None or earlier not in (None, self._resident)
+        earlier, self._script_pid = self._script_pid, self._probe.script_pid
+        has_ended = self._script_pid is None or earlier not in (None, self._script_pid)
         if has_ended and commands.has_child_in(os.getpgrp()):
             self._kill()
-        while (pid := commands.next_ended()) and pid != self._resident:
+        while (pid := commands.next_ended()) and pid != self._script_pid:
             os.waitpid(pid, 0)
 
     def _kill(self) -> None:
         import psutil
 
-        resident = psutil.Process(self._resident) if self._resident else None
+        script = psutil.Process(self._script_pid) if self._script_pid else None
         for child in psutil.Process().children():
             with suppress(psutil.Error, ProcessLookupError):
-                is_older = not resident or child.create_time() < resident.create_time()
+                is_older = not script or child.create_time() < script.create_time()
                 if is_older and os.getpgid(child.pid) == os.getpgrp():
                     commands.kill_descendants(child.pid)
                     child.kill()

@@ -13,8 +13,9 @@ from loadsensors.probes.placement import is_silent_until_placed, runs_here, vari
 from loadsensors.runtime import children, logs
 from loadsensors.runtime.loop import Loop
 from loadsensors.runtime.supervisor import Supervisor
-from loadsensors.sampler import crew, report, worker
+from loadsensors.sampler import report, worker
 from loadsensors.sampler.board import Board
+from loadsensors.sampler.shared_worker import SharedWorker, may_share
 from loadsensors.sampler.state import ProbeState, Sample
 from loadsensors.text.units import format_duration
 
@@ -36,7 +37,7 @@ class Sampler:
         self.taken: set[str] = set()
         # Kept when a probe leaves the config, so that a stuck worker is still remembered.
         self._runners: dict[str, _Runner] = {}
-        self._crew = crew.Crew(loop, {}, ())
+        self._shared = SharedWorker(loop, {}, ())
         self._regrouping = loop.timer(self._regroup)
         self._reaper = loop.timer(self._reap)
         self._reap()
@@ -57,8 +58,8 @@ class Sampler:
                 self._runners[name] = _Runner(self, name)
             if (runner := self._runners[name]).probe is None:
                 runner.probe, runner.variant, runner.has_chosen = probe, None, False
-                runner.is_in_crew = crew.may_join(probe) and not self.explain_to
-                if runner.is_in_crew:
+                runner.is_sharing = may_share(probe) and not self.explain_to
+                if runner.is_sharing:
                     self._regrouping.start(0)
                 else:
                     runner.start(next(delays))
@@ -75,16 +76,16 @@ class Sampler:
             runner.retire()
 
     def dismiss(self, name: str) -> None:
-        """From the crew. A thread cannot be killed, so the others move to a new process."""
-        self._crew.members.pop(name, None)
+        """From the shared worker. A thread cannot be killed, so the others get a new process."""
+        self._shared.members.pop(name, None)
         self._regrouping.start(0)
 
     def _regroup(self) -> None:
-        self._crew.stop()  # The new one does not wait for it: a thread may be stuck for good.
-        members = {name: runner for name, runner in self._runners.items() if runner.is_in_crew}
-        self._crew = crew.Crew(self.loop, members, self.taken)
+        self._shared.stop()  # The new one does not wait for it: a thread may be stuck for good.
+        members = {name: runner for name, runner in self._runners.items() if runner.is_sharing}
+        self._shared = SharedWorker(self.loop, members, self.taken)
         if members:
-            self._crew.start()
+            self._shared.start()
 
     def _starting_state(self, probe: Probe) -> ProbeState:
         critical = probe.critical or any(own.critical for _, own in probe.host_variants)
@@ -123,7 +124,7 @@ class _Runner(Supervisor[Sample]):
         super().__init__(sampler.loop, name, Sample)
         self.probe: Probe | None = None
         self.variant: int | None = None
-        self.has_chosen = self.is_in_crew = self._was_late = False
+        self.has_chosen = self.is_sharing = self._was_late = False
         self._sampler = sampler
         self._deadline = sampler.loop.timer(self._overdue)
         #: How much longer a worker that is still warming up may take, and how long it has had.
@@ -137,13 +138,13 @@ class _Runner(Supervisor[Sample]):
         return variant_of(self.probe, self.variant)
 
     def retire(self) -> None:
-        self._leave_crew()
+        self._stop_sharing()
         self.probe = None
         self.stop()
 
-    def _leave_crew(self) -> None:
-        if self.is_in_crew:
-            self.is_in_crew = False
+    def _stop_sharing(self) -> None:
+        if self.is_sharing:
+            self.is_sharing = False
             self._sampler.dismiss(self._title)
 
     def stop(self) -> None:
@@ -171,7 +172,7 @@ class _Runner(Supervisor[Sample]):
             self._deadline.start(probe.timeout + GRACE)
             return
         if message.last:
-            self._leave_crew()  # It will be restarted again and again, and the others need not be.
+            self._stop_sharing()  # It may be restarted often, and the others need not be.
             self.restart()
         else:
             silence = worker.quiet_time(probe) + probe.interval + probe.timeout
@@ -200,11 +201,11 @@ class _Runner(Supervisor[Sample]):
             board.put(
                 replace(board.states[self.probe.name], error=f"still starting after {waited}")
             )
-        elif self.is_in_crew and not self._was_late:
+        elif self.is_sharing and not self._was_late:
             self._was_late = True  # After a pause of the host all are late, and none hangs.
             self._deadline.start(GRACE)
         else:
-            self._leave_crew()
+            self._stop_sharing()
             self.restart()
             self.failed(f"timed out after {waited}")
 

@@ -49,7 +49,7 @@ def news(
 ) -> Iterator[Sample]:
     """Samples for ever, and yields what the sampler should hear.
 
-    A sample is marked `last` when the process should be replaced.
+    A sample's `last` is set when the process should be replaced.
     """
     worked_at, first_size = monotonic(), 0
     for sample in _changes(probe, placement, taken, explain):
@@ -76,6 +76,7 @@ def _changes(
         sample = _excuse(probe, placement) or meter.sample(explain)
         if sample.error or sample.differs(sent) or sample.finished_at - sent.finished_at >= quiet:
             yield (sent := sample)
+        probe.between_samples()
         probe.wait(max(started + probe.interval - monotonic(), 0))
 
 

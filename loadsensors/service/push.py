@@ -14,13 +14,13 @@ from loadsensors.gridengine.wire import GLOBAL, LoadValue
 from loadsensors.runtime.channel import Channel
 from loadsensors.sampler.report import pusher_complex
 from loadsensors.sampler.state import Push
-from loadsensors.service import returns
+from loadsensors.service import ended_jobs
 from loadsensors.service.election import Election
 
 LEAST_GAP = 0.1
 
 
-class Order(Struct):
+class ProbeCapacities(Struct):
     """The capacities of one probe."""
 
     probe: str
@@ -40,30 +40,36 @@ class Pushing:
         self._host = host
         self._writer = capacities.Writer(LEAST_GAP)
         self._elections: dict[str, Election] = {}
-        self._orders: list[Order] = []
+        self._orders: list[ProbeCapacities] = []
         self._read_for: set[Key] = set()
-        self._returns = returns.Returns(host)
+        self._ended_jobs = ended_jobs.EndedJobs(host)
 
     def run(self, connection: socket.socket) -> None:
-        channel = Channel(connection, list[Order])
+        channel = Channel(connection, list[ProbeCapacities])
         while True:
             has_news = (
                 self._writer.differs(self._wanted(renew=False)) or not self._elections_known()
             )
             wait = max(self._writer.due_in(has_news), 0) if self._orders else None
-            is_looking = self._returns.awaited and wait is not None and wait > returns.LOOK_EVERY
-            if select.select([connection], [], [], returns.LOOK_EVERY if is_looking else wait)[0]:
+            is_looking = (
+                self._ended_jobs.awaited and wait is not None and wait > ended_jobs.LOOK_EVERY
+            )
+            if select.select([connection], [], [], ended_jobs.LOOK_EVERY if is_looking else wait)[
+                0
+            ]:
                 self._take([self._orders, *channel.receive()][-1])
             elif not is_looking:
                 channel.send(self._sync())
-            elif self._returns.have_arrived():
+            elif self._ended_jobs.have_arrived():
                 self._writer.owe_trigger()
 
-    def _take(self, orders: list[Order]) -> None:
+    def _take(self, orders: list[ProbeCapacities]) -> None:
         self._orders = orders
         free = {name: count for order in orders for name, count in order.free.items()}
         offered = (each for order in orders for each in order.capacities if each.name in free)
-        self._returns.note(free, {name: int(float(text)) - free[name] for _, name, text in offered})
+        self._ended_jobs.note(
+            free, {name: int(float(text)) - free[name] for _, name, text in offered}
+        )
 
     def _sync(self) -> Push:
         shared = [order.probe for order in self._orders if order.is_global]

@@ -10,7 +10,7 @@ from loadsensors.runtime.loop import Loop
 from loadsensors.runtime.supervisor import Supervisor
 from loadsensors.sampler.board import Board
 from loadsensors.sampler.state import ProbeState, Push
-from loadsensors.service.push import Order, Pushing
+from loadsensors.service.push import ProbeCapacities, Pushing
 
 LONGEST_SILENCE = capacities.CHECK_EVERY + 2 * capacities.TIMEOUT + 2
 
@@ -19,7 +19,7 @@ class Pusher(Supervisor[Push]):
     def __init__(self, loop: Loop, board: Board) -> None:
         super().__init__(loop, "push", Push)
         self._board = board
-        self._orders: list[Order] = []
+        self._orders: list[ProbeCapacities] = []
         self._silence = loop.timer(self._overdue)
 
     def update(self) -> None:
@@ -64,11 +64,11 @@ class Pusher(Supervisor[Push]):
         self._board.set_push(push)
 
 
-def _order(state: ProbeState) -> Order:
+def _order(state: ProbeState) -> ProbeCapacities:
     offered = {(offer.host, offer.name): offer.capacity for offer in state.offers}
     values = [zero._replace(text=offered.get((zero.host, zero.name), "0")) for zero in state.zeros]
     is_global = any(value.host == GLOBAL for value in values)
     ids = {offer.name: offer.ids for offer in state.offers}
     error = (state.error or "") * is_global
     free = {name: int(text) for _, name, text in state.values if ids.get(name) and text.isdigit()}
-    return Order(state.name, is_global, bool(state.values), values, ids, error, free)
+    return ProbeCapacities(state.name, is_global, bool(state.values), values, ids, error, free)

@@ -79,7 +79,7 @@ def _sections_in(kind: Any, path: str) -> Iterator[tuple[type, str]]:
         yield from _sections_in(part, f"{path}NAME." if get_origin(kind) is dict else path)
 
 
-def _option(row: reference.Row, prefix: str) -> str:
+def _option(row: reference.OptionRow, prefix: str) -> str:
     default = row.default if row.default in ("", "required") else f"default {row.default}"
     details = _text(", ".join(filter(None, [row.type, default])))
     return f".TP\n\\fB{prefix}{row.name}\\fR ({details})\n{_text(row.doc)}"

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from loadsensors.cells.model import Attempt, Booking
+from loadsensors.cells.model import Attempt, JobRun
 from loadsensors.cells.pools import Pool
 from loadsensors.cellserver.jobs import parked_life
 from loadsensors.cellserver.jobs.parked_life import State
@@ -15,7 +15,7 @@ from loadsensors.cellserver.leases.life import Event, Phase
 from loadsensors.cellserver.leases.rules import LeaseRules, terms
 from loadsensors.gridengine.qstat import Row
 
-BOOKING = Booking(Attempt("node1", "1.1", "/spool/7.1", 100), at=0, count=1)
+BOOKING = JobRun(Attempt("node1", "1.1", "/spool/7.1", 100), at=0, count=1)
 CHANGES = {
     Event.SUBMITTED: {"job": "7.1"},
     Event.CLAIMED: {"job": "7.1", "booking": replace(BOOKING, reserved=True)},

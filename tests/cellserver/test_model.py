@@ -43,7 +43,7 @@ class Leases(RuleBasedStateMachine):
         self.now = 1e9
         self.held, self.resetting, self.drained = {}, set(), set()
         #: By id, each booking's start and what it promises.
-        self.booked = {}
+        self.job_leases = {}
         self.keys, self.ended, self.history = {}, set(), Counter()
         self.open(len(CELLS), resets=False)
 
@@ -66,13 +66,15 @@ class Leases(RuleBasedStateMachine):
         return self.pool - self.leased() - self.resetting - self.drained
 
     def overlapping(self, start, end):
-        return [p for at, p in self.booked.values() if at < end and start < p.expires]
+        return [p for at, p in self.job_leases.values() if at < end and start < p.expires]
 
     def kept(self, start, end):
         return {cell for promise in self.overlapping(start, end) for cell in promise.cells}
 
     def room(self, owner, start, end):
-        booked = [(at, p) for at, p in self.booked.values() if p in self.overlapping(start, end)]
+        booked = [
+            (at, p) for at, p in self.job_leases.values() if p in self.overlapping(start, end)
+        ]
 
         def count_at(moment):
             held = (p for p in self.held.values() if moment <= self.now or p.expires > moment)
@@ -169,12 +171,12 @@ class Leases(RuleBasedStateMachine):
             return
         booking = bookings.book(self.rules, *arguments)
         assert len(booking.cells) == count and set(booking.cells) <= eligible
-        self.booked[booking.id] = start, Promise(owner, set(booking.cells), seconds, end)
+        self.job_leases[booking.id] = start, Promise(owner, set(booking.cells), seconds, end)
 
-    @precondition(lambda self: self.booked)
+    @precondition(lambda self: self.job_leases)
     @rule()
     def cancel(self):
-        bookings.cancel(self.rules, self.rules.bookings[self.booked.popitem()[0]], "released")
+        bookings.cancel(self.rules, self.rules.bookings[self.job_leases.popitem()[0]], "released")
 
     @precondition(lambda self: self.resetting)
     @rule(fails=st.booleans())
@@ -204,15 +206,15 @@ class Leases(RuleBasedStateMachine):
                 self.end(lease_id, promise.cells, "expired")
         for booking in bookings.due(self.rules, self.now):
             bookings.begin(self.rules, booking)
-        for booking_id, (start, promise) in list(self.booked.items()):
+        for booking_id, (start, promise) in list(self.job_leases.items()):
             if promise.expires <= self.now:
-                del self.booked[booking_id]
+                del self.job_leases[booking_id]
             elif start <= self.now and not promise.cells <= self.pool:
                 promise.cells.intersection_update(self.pool)
                 if not promise.cells:
-                    del self.booked[booking_id]
+                    del self.job_leases[booking_id]
             elif start <= self.now and promise.cells <= self.free():
-                self.held[booking_id] = self.booked.pop(booking_id)[1]
+                self.held[booking_id] = self.job_leases.pop(booking_id)[1]
 
     @rule(away=st.sampled_from([0, 50, 5000]), size=st.integers(4, 8), resets=st.booleans())
     def restart(self, away, size, resets):
@@ -235,7 +237,7 @@ class Leases(RuleBasedStateMachine):
             | dict.fromkeys(self.resetting, "resetting")
         )
         assert {each.id: set(each.cells) for each in view.bookings} == {
-            id: promise.cells for id, (_, promise) in self.booked.items()
+            id: promise.cells for id, (_, promise) in self.job_leases.items()
         }
         assert (view.free, view.total) == (len(self.free()), len(self.pool))
 

@@ -1,1 +1,1 @@
-"""What doctor checks, by subject. A check takes the patient and yields findings."""
+"""What doctor checks, by subject. A check takes the `Checkup` and yields findings."""

@@ -1,43 +1,38 @@
 """The consumables' capacities, and who pushes them."""
 
-import time
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
-from loadsensors.admin.checks.patient import RUN_SETUP, START_SERVICE, Finding, Patient
+from loadsensors.admin.checks.checkup import RUN_SETUP, START_SERVICE, Checkup, Finding
 from loadsensors.admin.steps.capacities import Need, needs
-from loadsensors.gridengine import resource_maps, stamps
-from loadsensors.gridengine.hosts import is_among
+from loadsensors.gridengine import resource_maps
 from loadsensors.gridengine.wire import GLOBAL
 from loadsensors.sampler import report
 from loadsensors.sampler.state import NO_SERVICE
-from loadsensors.text.units import format_duration
-
-#: Stamps are renewed every 21 s; the rest allows for clocks that differ.
-STALE_STAMP = 120
+from loadsensors.why import hosts as why_hosts
 
 
-def drift(patient: Patient) -> Iterator[Finding]:
-    for need in needs(patient.config, patient.cluster):
-        name, held = need.complex.name, patient.scene.read(need.setting)
-        size, host = need.size(patient.cluster), (need.host,)
+def drift(checkup: Checkup) -> Iterator[Finding]:
+    for need in needs(checkup.config, checkup.cluster):
+        name, held = need.complex.name, checkup.scene.read(need.setting)
+        size, host = need.size(checkup.cluster), (need.host,)
         pushing = need.pushed and (
-            need.host == GLOBAL or patient.reported(need.host, report.PUSH) == report.PUSH_OK
+            need.host == GLOBAL or checkup.reported(need.host, report.PUSH) == report.PUSH_OK
         )
         if held is None:
             cure = f"{RUN_SETUP}, once the probe works there or has a `capacity`"
             yield Finding(f"{name} has no complex_values, so it limits nothing", cure, host)
-        elif patient.cluster.is_map(name):
-            yield from _map(patient, need)
+        elif checkup.cluster.is_map(name):
+            yield from _map(checkup, need)
         elif size is not None and not pushing and not need.is_about(held, size):
             cure = f"qconf -mattr exechost complex_values {name}={size} HOST"
             problem = f"capacity drift: complex_values has {name}={held}, and there are {size}"
             yield Finding(problem, START_SERVICE if need.pushed else cure, host)
 
 
-def _map(patient: Patient, need: Need) -> Iterator[Finding]:
-    name, host, size = need.complex.name, (need.host,), need.size(patient.cluster)
-    ids = resource_maps.whole(name, patient.cluster.hosts[need.host].complex_values)
+def _map(checkup: Checkup, need: Need) -> Iterator[Finding]:
+    name, host, size = need.complex.name, (need.host,), need.size(checkup.cluster)
+    ids = resource_maps.whole(name, checkup.cluster.hosts[need.host].complex_values)
     cure = "list each once, by its id or a GPU's UUID, with qconf -me HOST"
     if twice := [id for id, count in Counter(ids).items() if count > 1]:
         yield Finding(f"the RSMAP {name} lists {twice[0]} twice, and we give it once", cure, host)
@@ -52,9 +47,9 @@ def _map(patient: Patient, need: Need) -> Iterator[Finding]:
         yield Finding(f"the RSMAP {name} has {strays[0]}, and there are {size} here", cure, host)
 
 
-def pushers(patient: Patient) -> Iterator[Finding]:
-    for host in patient.cluster.exec_hosts:
-        status = patient.reported(host, report.PUSH)
+def pushers(checkup: Checkup) -> Iterator[Finding]:
+    for host in checkup.cluster.exec_hosts:
+        status = checkup.reported(host, report.PUSH)
         if status == NO_SERVICE.problem:
             yield Finding("nothing pushes: the service is not running", START_SERVICE, (host,))
         elif status not in (None, report.PUSH_OK):
@@ -62,34 +57,23 @@ def pushers(patient: Patient) -> Iterator[Finding]:
             yield Finding(f"cannot push: {status}", cure, (host,))
 
 
-def global_probes(patient: Patient) -> Iterator[Finding]:
-    for probe in (p for p in patient.config.probes.values() if p.scope == "global"):
-        hosts = patient.cluster.resolve(probe.hosts)
+def global_probes(checkup: Checkup) -> Iterator[Finding]:
+    for probe in (p for p in checkup.config.probes.values() if p.scope == "global"):
+        hosts = checkup.cluster.resolve(probe.hosts)
         if probe.push:
-            held = patient.cluster.hosts[GLOBAL].complex_values
+            held = checkup.cluster.hosts[GLOBAL].complex_values
             stamp = held.get(report.pusher_complex(probe.name).name)
-            yield from of_stamp(probe.name, stamp, tuple(hosts), patient.up)
+            if fault := why_hosts.of_pusher(probe.name, stamp, checkup.up):
+                problem, failing_host = fault
+                cure = f"fix what it asks; `loadsensors probe {probe.name}` there tries it again"
+                at = (failing_host,) if failing_host else tuple(hosts)
+                yield Finding(problem, cure if failing_host else START_SERVICE, at)
         elif len(hosts) > 1:
             yield Finding(
                 f"each reports the global probe {probe.name}, and the last change wins",
                 "name one host under `hosts`, or add `push: true` so that one is elected",
                 tuple(hosts),
             )
-        elif not set(hosts) & set(patient.cluster.exec_hosts):
+        elif not set(hosts) & set(checkup.cluster.exec_hosts):
             problem = f"no execd runs here, so {probe.name} is never reported"
             yield Finding(problem, "name an exec host, or add `push: true`", tuple(hosts))
-
-
-def of_stamp(
-    probe: str, text: str | None, hosts: tuple[str, ...], reporting: Collection[str]
-) -> Iterator[Finding]:
-    """`hosts` may push it. Those in `reporting` have an execd that tells of their failures."""
-    stamp = stamps.parse(text)
-    if not stamp or (age := time.time() - stamp.time) > STALE_STAMP:
-        since = f" for {format_duration(age)}" if stamp else ""
-        yield Finding(f"nothing has pushed {probe}{since}", START_SERVICE, hosts)
-    elif (stamp.is_failing or stamp.reason) and not is_among(stamp.host, reporting):
-        outcome = ", so its consumables are at 0" * stamp.is_failing
-        problem = f"{probe} is failing{outcome}: {stamp.reason or 'see its log'}"
-        cure = f"mend what it asks; `loadsensors probe {probe}` there tries it again"
-        yield Finding(problem, cure, (stamp.host,))

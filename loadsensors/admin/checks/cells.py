@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from loadsensors.admin.checks.patient import RUN_SETUP, Finding, Patient
+from loadsensors.admin.checks.checkup import RUN_SETUP, Checkup, Finding
 from loadsensors.cells.model import Code
 from loadsensors.errors import Error
 from loadsensors.text import ranges
@@ -18,8 +18,8 @@ CURES = {
 }
 
 
-def pools(patient: Patient) -> Iterator[Finding]:
-    server = patient.config.cell_server
+def pools(checkup: Checkup) -> Iterator[Finding]:
+    server = checkup.config.cell_server
     for name, pool in server.pools.items():
         try:
             view = server.client(name, timeout=5).pool()
@@ -36,7 +36,7 @@ def pools(patient: Patient) -> Iterator[Finding]:
             if problem:
                 yield Finding(f"pool {name}: {problem}", CURES.get(code, "see the server's log"))
         for lease in view.lost:
-            host = (lease.booking.attempt.host,) if lease.booking else ()
+            host = (lease.run.attempt.host,) if lease.run else ()
             problem = f"job {lease.job} vanished, and may still use {ranges.fold(lease.cells)}"
             yield Finding(problem, "end its processes; the cells then come back", host)
         for cell in view.cells:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from loadsensors.admin.checks.patient import Finding, Patient
+from loadsensors.admin.checks.checkup import Checkup, Finding
 from loadsensors.errors import GridEngineError
 from loadsensors.gridengine import accounting, qstat, requests
 
@@ -13,16 +13,16 @@ MOST_JOBS = 20
 TEN_YEARS = 10 * 365 * 86400
 
 
-def parsers(patient: Patient) -> Iterator[Finding]:
+def parsers(checkup: Checkup) -> Iterator[Finding]:
     for trial in (_jobs, _accounting):
         try:
-            trial(patient)
+            trial(checkup)
         except GridEngineError as error:
-            cure = f"report this, and that it is {patient.cluster.fork}, to loadsensors' authors"
+            cure = f"report this, and that it is {checkup.cluster.fork}, to loadsensors' authors"
             yield Finding(f"cannot read Grid Engine's output: {error}", cure)
 
 
-def _jobs(patient: Patient) -> None:
+def _jobs(checkup: Checkup) -> None:
     rows = qstat.jobs("-ext", "-pri")
     # Running jobs come first, and pending ones last.
     some = {row.number: row for row in (*rows[:MOST_JOBS], *rows[-MOST_JOBS:])}
@@ -38,7 +38,7 @@ def _jobs(patient: Patient) -> None:
             raise GridEngineError(f"qstat -j shows none of the requests of job {row.number}")
 
 
-def _accounting(patient: Patient) -> None:
-    for path in accounting.files() if patient.config.qos.is_used else ():
+def _accounting(checkup: Checkup) -> None:
+    for path in accounting.files() if checkup.config.qos.is_used else ():
         with suppress(OSError):
             accounting.check(path)

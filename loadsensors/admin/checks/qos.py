@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from loadsensors.admin.checks.patient import RUN_SETUP, Finding, Patient
+from loadsensors.admin.checks.checkup import RUN_SETUP, Checkup, Finding
 from loadsensors.admin.steps.scheduler import NEEDED, Scheduler
 from loadsensors.config import membership
 from loadsensors.errors import ConfigError
@@ -11,34 +11,34 @@ from loadsensors.gridengine.wire import GLOBAL
 from loadsensors.runtime import files
 
 
-def orders(patient: Patient) -> Iterator[Finding]:
-    if patient.config.qos.is_used:
+def orders(checkup: Checkup) -> Iterator[Finding]:
+    if checkup.config.qos.is_used:
         try:
-            members = membership.resolve(patient.config, patient.cluster)
+            members = membership.resolve(checkup.config, checkup.cluster)
         except ConfigError as error:
             yield Finding(str(error), "correct the config")
         else:
-            yield from _reservations(patient, members)
-        if patient.config.qos.mode == "promote":
-            yield from _weights(patient)
+            yield from _reservations(checkup, members)
+        if checkup.config.qos.mode == "promote":
+            yield from _weights(checkup)
         else:
-            yield from _scheduler(patient)
-            yield from _other_tickets(patient)
-        yield from _server(patient)
+            yield from _scheduler(checkup)
+            yield from _other_tickets(checkup)
+        yield from _server(checkup)
 
 
-def _weights(patient: Patient) -> Iterator[Finding]:
-    step = Scheduler(patient.scene)
-    for change in step.plan(patient.config):
+def _weights(checkup: Checkup) -> Iterator[Finding]:
+    step = Scheduler(checkup.scene)
+    for change in step.plan(checkup.config):
         yield Finding(
             f"qos: weight_priority is {change.old}, and promotion needs {change.new}", RUN_SETUP
         )
-    if left := [change.setting.target for change in step.plan_undo(patient.config)]:
+    if left := [change.setting.target for change in step.plan_undo(checkup.config)]:
         yield Finding(f"qos: {', '.join(left)} are not back at the site's own values", RUN_SETUP)
 
 
-def _reservations(patient: Patient, members: membership.Membership) -> Iterator[Finding]:
-    qos, cluster = patient.config.qos, patient.cluster
+def _reservations(checkup: Checkup, members: membership.Membership) -> Iterator[Finding]:
+    qos, cluster = checkup.config.qos, checkup.cluster
     rows = qstat.jobs("-ext", "-r") if qos.mode == "promote" else []
     wide = (
         row
@@ -58,19 +58,19 @@ def _reservations(patient: Patient, members: membership.Membership) -> Iterator[
             yield Finding(f"qos: {problem}, as none are reserved: {bar[0]}", bar[1])
 
 
-def _scheduler(patient: Patient) -> Iterator[Finding]:
-    for change in Scheduler(patient.scene).plan(patient.config):
+def _scheduler(checkup: Checkup) -> Iterator[Finding]:
+    for change in Scheduler(checkup.scene).plan(checkup.config):
         name = change.setting.target
         yield Finding(f"qos: {name} is {change.old}, so {NEEDED[name][1]}", RUN_SETUP)
-    if patient.cluster.configurations[GLOBAL].get("reprioritize", "").lower() in ("1", "true"):
+    if checkup.cluster.configurations[GLOBAL].get("reprioritize", "").lower() in ("1", "true"):
         yield Finding(
             "qos: reprioritize is on, so the tickets of running jobs set their nice values",
             "set reprioritize_interval to 0:0:0 with qconf -msconf, and reprioritize with -mconf",
         )
 
 
-def _other_tickets(patient: Patient) -> Iterator[Finding]:
-    cluster = patient.cluster
+def _other_tickets(checkup: Checkup) -> Iterator[Finding]:
+    cluster = checkup.cluster
     for kind, option, holders in (
         ("user", "-muser", cluster.users),
         ("project", "-mprj", cluster.projects),
@@ -84,10 +84,10 @@ def _other_tickets(patient: Patient) -> Iterator[Finding]:
                 )
 
 
-def _server(patient: Patient) -> Iterator[Finding]:
+def _server(checkup: Checkup) -> Iterator[Finding]:
     common = install.required_common_dir()
     cure = f"make {common} writable, in the unit too: see ReadWritePaths in loadsensors-qos.service"
-    if problem := files.why_unwritable(common) or overrides.unsaved_problem(patient.config.run_dir):
+    if problem := files.why_unwritable(common) or overrides.unsaved_problem(checkup.config.run_dir):
         yield Finding(f"qos gives no orders, since it cannot record them: {problem}", cure)
         return
     try:

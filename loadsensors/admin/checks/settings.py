@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from loadsensors.admin import installation, setup
-from loadsensors.admin.checks.patient import RUN_SETUP, Finding, Patient
+from loadsensors.admin.checks.checkup import RUN_SETUP, Checkup, Finding
 from loadsensors.admin.steps.capacities import Capacities
 from loadsensors.admin.steps.complexes import Complexes
 from loadsensors.admin.steps.scheduler import Scheduler
@@ -17,13 +17,13 @@ from loadsensors.gridengine.wire import GLOBAL
 from loadsensors.text import excerpt, ranges
 
 
-def files(patient: Patient) -> Iterator[Finding]:
+def files(checkup: Checkup) -> Iterator[Finding]:
     for problem in (
-        *installation.config_problems(patient.config),
+        *installation.config_problems(checkup.config),
         *installation.install_problems(),
     ):
         yield Finding(*problem)
-    if warning := patient.config.state_warning():
+    if warning := checkup.config.state_warning():
         yield Finding(warning, SET_STATE_DIR)
     if why := installation.admin_cannot_run():
         yield Finding(
@@ -32,15 +32,15 @@ def files(patient: Patient) -> Iterator[Finding]:
         )
 
 
-def complexes(patient: Patient) -> Iterator[Finding]:
-    step = Complexes(patient.scene)
-    if conflicts := list(step.conflicts(patient.config)):
+def complexes(checkup: Checkup) -> Iterator[Finding]:
+    step = Complexes(checkup.scene)
+    if conflicts := list(step.conflicts(checkup.config)):
         yield from (
             Finding(each, "correct it with qconf -mc, or rename ours") for each in conflicts
         )
         return
     try:
-        changes = step.plan(patient.config)
+        changes = step.plan(checkup.config)
     except ConfigError as error:
         yield Finding(str(error), f"then: {RUN_SETUP}")
         return
@@ -51,10 +51,10 @@ def complexes(patient: Patient) -> Iterator[Finding]:
         yield Finding(f'the complex {name} is "{change.old}", not "{change.new}"', RUN_SETUP)
 
 
-def other_steps(patient: Patient) -> Iterator[Finding]:
+def other_steps(checkup: Checkup) -> Iterator[Finding]:
     for step in (step for step in setup.STEPS if step not in (Complexes, Scheduler, Capacities)):
         try:
-            lines = list(setup.diff(step(patient.scene).plan(patient.config)))
+            lines = list(setup.diff(step(checkup.scene).plan(checkup.config)))
         except ConfigError as error:
             yield Finding(str(error), "correct the config")
             continue
@@ -62,13 +62,13 @@ def other_steps(patient: Patient) -> Iterator[Finding]:
             yield Finding(f"not set up: {excerpt('; '.join(missing), 300)}", RUN_SETUP)
 
 
-def verification(patient: Patient) -> Iterator[Finding]:
-    if objection := Verification(patient.scene).objection(patient.config):
+def verification(checkup: Checkup) -> Iterator[Finding]:
+    if objection := Verification(checkup.scene).objection(checkup.config):
         yield Finding(objection, "change it to -w n, or to -w w for a warning")
 
 
-def qmasters_user(patient: Patient) -> Iterator[Finding]:
-    admin, cluster = install.admin_user(), patient.cluster
+def qmasters_user(checkup: Checkup) -> Iterator[Finding]:
+    admin, cluster = install.admin_user(), checkup.cluster
     if admin == "root" or not cluster.fork.can_exit_as_jsv_starts:
         return
     has_jsv = not is_none(cluster.configurations[GLOBAL].get("jsv_url"))
@@ -80,17 +80,17 @@ def qmasters_user(patient: Patient) -> Iterator[Finding]:
         )
 
 
-def leftovers(patient: Patient) -> Iterator[Finding]:
+def leftovers(checkup: Checkup) -> Iterator[Finding]:
     with suppress(ConfigError):  # `complexes` has told of it.
-        changes = Complexes(patient.scene).plan_undo(patient.config)
+        changes = Complexes(checkup.scene).plan_undo(checkup.config)
         if names := [c.setting.target for c in changes if c.setting.store == "complex"]:
             problem = f"no longer in the config, so jobs that ask may wait: {ranges.fold(names)}"
             yield Finding(excerpt(problem, 300), f"restore them, or: {RUN_SETUP}")
 
 
-def defaults(patient: Patient) -> Iterator[Finding]:
-    rows = patient.cluster.complexes.rows
-    for name in (name for each in patient.config.needs() for name in each.gives if name in rows):
+def defaults(checkup: Checkup) -> Iterator[Finding]:
+    rows = checkup.cluster.complexes.rows
+    for name in (name for each in checkup.config.needs() for name in each.gives if name in rows):
         if (default := rows[name]["default"]).strip("0.").upper() not in ("", "NONE"):
             yield Finding(
                 f"{name} has the default {default}, which is booked for each job and given to none",

@@ -114,7 +114,7 @@ class Audit:
 
     def _find(self, snapshot: Snapshot) -> dict[str, _Stranger]:
         pool, names, found = self._pool, PoolNames(self._pool.name), {}
-        known = {lease.job for lease in pool.booked.values()}
+        known = {lease.job for lease in pool.job_leases.values()}
         past_prolog = max(self._rules.ledger.made_at(), time.time() - LONGEST_PROLOG)
         for number, details in snapshot.details.items():
             asks, cells = names.is_among(details.requests), tuple[str, ...]()

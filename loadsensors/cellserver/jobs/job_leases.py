@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from loadsensors.cells import jobs
 from loadsensors.cells.jobs import PoolNames
-from loadsensors.cells.model import DEFAULT_SECONDS, Attempt, Booking, Code, Ending, Lease
+from loadsensors.cells.model import DEFAULT_SECONDS, Attempt, Code, Ending, JobRun, Lease
 from loadsensors.cellserver.jobs.parking import Parking
 from loadsensors.cellserver.jobs.snapshot import Snapshot
 from loadsensors.cellserver.leases import life
@@ -45,7 +45,7 @@ class JobLeases:
         if jobs.is_for_other_pool(details, (pool.name for pool in self._pools)):
             raise Unavailable("it asks for a pool that the cell server's config does not have")
         for earlier in self.of(job):
-            if earlier.booking and earlier.booking.attempt != attempt:
+            if earlier.run and earlier.run.attempt != attempt:
                 self._rules.undergo(earlier, Event.NOT_RUNNING)
         try:
             leases = [await self._claim(pool, job, attempt, details) for pool in self._pools]
@@ -57,7 +57,7 @@ class JobLeases:
 
     def release(self, job: str, ending: Ending, deleted: bool = False) -> None:
         for lease in self.of(job):
-            if not lease.booking or lease.booking.attempt != ending.attempt:
+            if not lease.run or lease.run.attempt != ending.attempt:
                 continue
             pool = self._rules.pools.get(lease.pool)
             keep = pool.settings.keep_failed if pool else None
@@ -84,12 +84,12 @@ class JobLeases:
             self._expect_reserved(snapshot, pool)
         now = time.monotonic()
         for lease in [each for each in self._rules.leases.values() if each.job]:
-            row, booking = snapshot.row(lease.job or ""), lease.booking
-            if snapshot.is_older_than(max(lease.since, booking.at if booking else 0)):
+            row, run = snapshot.row(lease.job or ""), lease.run
+            if snapshot.is_older_than(max(lease.since, run.at if run else 0)):
                 continue
             if not row or row.is_pending:
                 self._rules.undergo(lease, Event.NOT_RUNNING if row else Event.JOB_GONE)
-            is_lost = booking and life.after(lease, Event.NO_SURVIVORS)
+            is_lost = run and life.after(lease, Event.NO_SURVIVORS)
             if is_lost and now - self._heard_at.setdefault(lease.id, now) > LONGEST_SILENCE:
                 self._drain_lost(lease)
 
@@ -97,9 +97,9 @@ class JobLeases:
         self, pool: PoolState, job: str, attempt: Attempt, details: JobDetails
     ) -> Lease | None:
         for lease in self.of(job):
-            if lease.pool == pool.name and lease.booking and lease.booking.attempt == attempt:
+            if lease.pool == pool.name and lease.run and lease.run.attempt == attempt:
                 return lease  # The prolog did not hear our first answer.
-        bound = (each.id for each in self.of(job) if each.pool == pool.name and not each.booking)
+        bound = (each.id for each in self.of(job) if each.pool == pool.name and not each.run)
         ask = next(bound, None) or jobs.wanted(pool.name, pool.settings, details)
         if ask is None:
             return None
@@ -109,23 +109,23 @@ class JobLeases:
         until = now + details.longest_run if details.longest_run < inf else None
         if isinstance(ask, str):
             pool.require_within_limits(details.owner, 0, details.longest_run)
-            booking = Booking(attempt, now, count, reserved=True, until=until)
-            return self._claim_reserved(pool, ask, job, booking, details)
+            run = JobRun(attempt, now, count, reserved=True, until=until)
+            return self._claim_reserved(pool, ask, job, run, details)
         place = self._parking.place_for(pool, pool.layout.wish(ask), details, job)
         if count != place.wish.count:
             raise Refused(f"{pool.name}={count} does not agree with the ids {place.wish.text}")
         named = tuple(filter(None, map(PoolNames(pool.name).cell_of, details.requests)))
-        booking = Booking(attempt, now, count, named, until=until)
+        run = JobRun(attempt, now, count, named, until=until)
         pool.require_within_limits(details.owner, count, details.longest_run)
         try:
-            wanted = replace(terms(details.owner, DEFAULT_SECONDS, job=job), booking=booking)
+            wanted = replace(terms(details.owner, DEFAULT_SECONDS, job=job), booking=run)
             return await self._tasks.reserve(pool, place, wanted)
         except Busy:
             await self._parking.park(job, pool.name, ask, details)
             raise
 
     def _claim_reserved(
-        self, pool: PoolState, lease_id: str, job: str, booking: Booking, details: JobDetails
+        self, pool: PoolState, lease_id: str, job: str, run: JobRun, details: JobDetails
     ) -> Lease:
         lease = self._rules.leases.get(lease_id)
         if not lease or lease.state != "held" or lease.pool != pool.name:
@@ -136,14 +136,14 @@ class JobLeases:
             raise Refused(f"the lease {lease_id} already serves job {lease.job}")
         if unusable := pool.layout.cells(pool.layout.mask(lease.cells) & ~pool.usable):
             raise Refused(f"{unusable[0]} of the lease {lease_id} is out of service")
-        if not self._rules.is_clear(lease, booking.until or inf):
+        if not self._rules.is_clear(lease, run.until or inf):
             raise Refused(
                 f"cells of the lease {lease_id} are booked; the job needs an earlier h_rt"
             )
-        is_uncounted = pool.has_quota and booking.count < len(lease.cells)
+        is_uncounted = pool.has_quota and run.count < len(lease.cells)
         if is_uncounted and PoolNames(pool.name).note in details.marks:
             raise Refused(f"its -l list must keep {pool.name}={len(lease.cells)}, for the quotas")
-        if not (claimed := self._rules.undergo(lease, Event.CLAIMED, job=job, booking=booking)):
+        if not (claimed := self._rules.undergo(lease, Event.CLAIMED, job=job, booking=run)):
             raise Busy("an earlier try of this job may still be using its cells")
         return claimed
 
@@ -168,7 +168,7 @@ class JobLeases:
         for lease in self._rules.leases.values():
             row = snapshot.row(lease.job) if lease.job and lease.pool == pool.name else None
             details = snapshot.details.get(row.number) if row else None
-            if row and details and not lease.booking and (row.can_start or not row.is_pending):
+            if row and details and not lease.run and (row.can_start or not row.is_pending):
                 asks = pool.name in details.requests
                 expected[lease.id] = int(details.requests[pool.name].amount) if asks else 0
         if expected != pool.expected:
@@ -187,10 +187,8 @@ class JobLeases:
                     self._rules.give_back(lease, "requeued")
 
     def _drain_lost(self, lease: Lease) -> None:
-        assert lease.booking
-        reason = (
-            f"job {lease.job} vanished, and {lease.booking.attempt.host} cannot tell if it runs"
-        )
+        assert lease.run
+        reason = f"job {lease.job} vanished, and {lease.run.attempt.host} cannot tell if it runs"
         self._rules.drain_for_fault(lease.pool, lease.cells, Code.JOB_VANISHED, reason)
         self._heard_at.pop(lease.id, None)
         self._rules.give_back(lease, "job vanished")

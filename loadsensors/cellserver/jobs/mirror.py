@@ -1,4 +1,4 @@
-"""Tells the scheduler what it cannot know: the cells taken without its booking, or earmarked."""
+"""Tells the scheduler what it cannot know: the cells taken behind its back, or earmarked."""
 
 import asyncio
 from collections import Counter
@@ -18,15 +18,13 @@ LEAST_GAP = 0.05
 
 def capacities_of(pool: PoolState) -> dict[capacities.Key, str]:
     """What is free, plus what jobs have booked or reserved, which the scheduler subtracts again."""
-    bookings = [
-        each.booking for each in pool.booked.values() if each.booking and not each.booking.lost
-    ]
+    runs = [each.run for each in pool.job_leases.values() if each.run and not each.run.lost]
     # So that the scheduler sends no job to be parked. They come back when the turn comes.
     earmarked = pool.earmarked
     each = Counter(pool.layout.cells(pool.free & ~earmarked))
-    held = sum(booking.count for booking in bookings) + sum(pool.expected.values())
+    held = sum(run.count for run in runs) + sum(pool.expected.values())
     values = {pool.name: each.total() + held + len(pool.unrecorded)}
-    booked = pool.layout.mask(cell for booking in bookings for cell in booking.cells)
+    booked = pool.layout.mask(cell for run in runs for cell in run.cells)
     each.update(pool.layout.cells(booked & ~earmarked))
     names = PoolNames(pool.name)
     values |= {names.cell(cell): each[cell] for cell in cells_with_consumables(pool.settings)}

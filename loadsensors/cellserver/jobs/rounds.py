@@ -17,7 +17,7 @@ from loadsensors.cells.model import (
     ReserveFor,
     Survivors,
 )
-from loadsensors.cellserver.jobs import reservations, why
+from loadsensors.cellserver.jobs import reservations
 from loadsensors.cellserver.jobs.audit import Audit
 from loadsensors.cellserver.jobs.job_leases import JobLeases
 from loadsensors.cellserver.jobs.mirror import Mirror
@@ -31,6 +31,7 @@ from loadsensors.gridengine import client, forks, requests
 from loadsensors.gridengine.reservations import Reservation, current
 from loadsensors.gridengine.wire import granted_variable
 from loadsensors.runtime import logs
+from loadsensors.why import cell_job
 
 ROUND_EVERY = 2.0
 QUOTAS_EVERY = 10.0
@@ -59,7 +60,7 @@ class Rounds:
         self._is_running = False
         self._snapshot = Snapshot()
         self._one_round = asyncio.Lock()
-        #: Jobs whose epilog has run. The scheduler is woken once qmaster has freed their bookings.
+        #: Jobs whose epilog has run. The scheduler is woken once qmaster has heard of it.
         self._ending: dict[str, float] = {}
 
     async def audit(self) -> None:
@@ -140,12 +141,12 @@ class Rounds:
                         self._mirror.wake_scheduler()
             for audit in self._audits.values():
                 audit.follow(snapshot, time.monotonic())
-            self._note_bookings()
+            self._note_ending_jobs()
             self._leases.follow(snapshot)
             if due := self._parking.follow(snapshot):
                 await self._parking.lift(due)
 
-    def _note_bookings(self) -> None:
+    def _note_ending_jobs(self) -> None:
         ending = (self._snapshot.details.get(int(job.partition(".")[0])) for job in self._ending)
         names = [name for details in ending if details for name in details.requests]
         for pool in self._pools:
@@ -195,12 +196,12 @@ class Rounds:
         # Waking the scheduler for a job that it cannot start would only make it spin.
         if ending.exit_status is not None or self._parking.is_holding(job):
             self._ending[job] = time.time()
-            self._note_bookings()
+            self._note_ending_jobs()
         self._stirred.set()
 
     def hear(self, lease_id: str, told: Survivors) -> None:
         lease = self._rules.held(lease_id)
-        if lease.booking and lease.booking.lost and lease.booking.attempt == told.attempt:
+        if lease.run and lease.run.lost and lease.run.attempt == told.attempt:
             self._leases.hear(lease, told.count)
 
     async def reserve_now(self, pool: PoolState, asked: ReserveFor) -> Lease:
@@ -237,8 +238,8 @@ class Rounds:
         if time.time() - self._snapshot.at > 1 or number not in self._snapshot.details:
             await asyncio.sleep(QUICK_ROUND)
             await self._catch_up()
-        lines = why.explain(number, self._snapshot, self._pools, self._parking)
-        if pools := why.awaited_pools(number, self._snapshot, self._pools):
+        lines = cell_job.explain(number, self._snapshot, self._pools, self._parking)
+        if pools := cell_job.awaited_pools(number, self._snapshot, self._pools):
             async with self._asking_hosts:
-                lines += await asyncio.to_thread(why.on_hosts, number, pools)
+                lines += await asyncio.to_thread(cell_job.on_hosts, number, pools)
         return lines

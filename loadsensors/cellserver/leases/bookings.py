@@ -94,5 +94,5 @@ def confirm(rules: LeaseRules, booking: Lease, acquiring: Lease | None) -> Lease
 
 def _in_the_way(pool: PoolState, wish: Wish, start: float, end: float) -> str:
     if bookings := pool.calendar.during(start, end, wish.eligible):
-        return calendar.describe(bookings)
+        return pool.calendar.describe(bookings)
     return "too few are in service, and free of leases and of jobs without an h_rt that ends before"

@@ -45,9 +45,9 @@ class Calendar:
             kept |= self._bookings[booking.id][1]
         return kept
 
-
-def describe(bookings: Iterable[Lease]) -> str:
-    first = min(bookings, key=lambda each: each.since)
-    begins = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(first.since))
-    more = " and more" * (len(first.cells) > 1)
-    return f"{first.owner} has booked {first.cells[0]}{more} from {begins}"
+    @staticmethod
+    def describe(bookings: Iterable[Lease]) -> str:
+        first = min(bookings, key=lambda each: each.since)
+        begins = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(first.since))
+        more = " and more" * (len(first.cells) > 1)
+        return f"{first.owner} has booked {first.cells[0]}{more} from {begins}"

@@ -256,8 +256,8 @@ class Ledger:
 
     def add_rows(self, table: str, rows: Iterable[Any]) -> None:
         for row in rows:
-            marks = ", ".join("?" * len(row))
-            self._db.execute(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", row)
+            slots = ", ".join("?" * len(row))
+            self._db.execute(f"INSERT OR IGNORE INTO {table} VALUES ({slots})", row)
 
     def _records(self, table: str, kind: type[T]) -> list[T]:
         try:

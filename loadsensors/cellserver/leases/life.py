@@ -51,11 +51,11 @@ LIFE: dict[Phase, dict[Event, Phase]] = {
 def phase(lease: Lease) -> Phase:
     if lease.state != "held":  # The site's `acquire` or `release` runs.
         return Phase.HARDWARE
-    if not (booking := lease.booking):
+    if not (run := lease.run):
         return Phase.WAITING if lease.job else Phase.HELD
-    if booking.reserved:
-        return Phase.RESERVED_LOST if booking.lost else Phase.RESERVED
-    return Phase.OWN_LOST if booking.lost else Phase.OWN
+    if run.reserved:
+        return Phase.RESERVED_LOST if run.lost else Phase.RESERVED
+    return Phase.OWN_LOST if run.lost else Phase.OWN
 
 
 def after(lease: Lease, event: Event) -> Phase | None:

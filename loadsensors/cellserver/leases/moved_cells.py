@@ -31,8 +31,8 @@ class Moves:
         if len(homes) != 1 or len(home := homes.pop()) != 1:
             return None
         # The scheduler has booked a job's cells under the old pool's name.
-        booking = lease.booking and replace(lease.booking, count=0, cells=())
-        return replace(lease, pool=home[0], booking=booking)
+        run = lease.run and replace(lease.run, count=0, cells=())
+        return replace(lease, pool=home[0], booking=run)
 
     def leased_elsewhere(self, leases: Iterable[Lease]) -> dict[str, dict[str, Lease]]:
         """By pool and cell, the leases that could not be carried, and that keep the cell taken."""

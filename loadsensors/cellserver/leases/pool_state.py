@@ -8,13 +8,11 @@ from math import inf
 
 from loadsensors.cells.model import Cell, CellState, Code, Lease, PoolView
 from loadsensors.cells.picking import Layout, Wish
-from loadsensors.cellserver.leases import calendar
 from loadsensors.cellserver.leases.calendar import Calendar
 from loadsensors.cellserver.leases.ledger import Drained
 from loadsensors.cellserver.leases.line import Line, Place
 from loadsensors.cellserver.leases.refusals import Refusals
 from loadsensors.errors import Refused
-from loadsensors.text import plural, ranges
 
 
 class PoolState:
@@ -50,7 +48,7 @@ class PoolState:
         #: What an administrator should know. Cells are given out all the same.
         self.troubles: dict[Code, str | None] = {}
         #: The leases of running jobs, and of lost ones.
-        self.booked: dict[str, Lease] = {}
+        self.job_leases: dict[str, Lease] = {}
         #: By lease, how many the scheduler will book for a job that has reserved them.
         self.expected: dict[str, int] = {}
         self._leased = self._drained = self._busy = self._broken = self._withheld = 0
@@ -161,8 +159,8 @@ class PoolState:
             return
         self._cells_of_user.update(dict.fromkeys(lease.counts_for, len(lease.cells)))
         self.holders.update(dict.fromkeys(lease.cells, lease))
-        if lease.state == "held" and lease.booking:
-            self.booked[lease.id] = lease
+        if lease.state == "held" and lease.run:
+            self.job_leases[lease.id] = lease
         self._leased |= self.layout.mask(lease.cells)
 
     def remove(self, lease: Lease) -> None:
@@ -172,7 +170,7 @@ class PoolState:
         self._cells_of_user.subtract(dict.fromkeys(lease.counts_for, len(lease.cells)))
         for cell in lease.cells:
             del self.holders[cell]
-        self.booked.pop(lease.id, None)
+        self.job_leases.pop(lease.id, None)
         self.expected.pop(lease.id, None)
         self._leased &= ~self.layout.mask(lease.cells)
 
@@ -196,7 +194,7 @@ class PoolState:
     def summary(self) -> PoolView:
         said = (*self.doubts.items(), *self.troubles.items())
         problems = {code.value: problem for code, problem in said if problem}
-        leases = {lease.id: lease for lease in self.leased_elsewhere.values()} | self.booked
+        leases = {lease.id: lease for lease in self.leased_elsewhere.values()} | self.job_leases
         return PoolView(
             name=self.name,
             version=self.version,
@@ -204,7 +202,7 @@ class PoolState:
             free=self.free.bit_count(),
             in_force=self.in_force,
             has_quota=self.has_quota,
-            lost=[each for each in leases.values() if each.booking and each.booking.lost],
+            lost=[each for each in leases.values() if each.run and each.run.lost],
             problem=next(iter(problems.values()), None),
             problems=problems,
         )
@@ -234,50 +232,6 @@ class PoolState:
             )
         return cell
 
-    def obstacles(self, place: Place) -> str:
-        """Why it cannot have its cells now, in words."""
-        wish, now = place.wish, self._now()
-        if self.doubt:
-            return f"the state of the pool {self.name} is unknown: {self.doubt}"
-        if self.room(place) < wish.count:
-            return self.over_limit(place.owner)
-        if any(wish.offers(self.free)) and not any(wish.offers(self.free & self.allowed(place))):
-            if bookings := self.calendar.during(
-                now, now + place.seconds, wish.eligible & self.free
-            ):
-                cure = "ask for a lease that ends"
-                if place.job or place.seconds == inf:  # Reserved cells may wait for their job.
-                    cure = "submit it with plain qsub, no cells_now, and an h_rt that ends"
-                return f"{calendar.describe(bookings)}; {cure} before that"
-        elif any(wish.offers(self.free)) and not any(place.offers(self.free)):
-            return (
-                self.troubles.get(Code.OFFERS_FAILED)
-                or f"the site's server offers no free set of {wish.text}"
-            )
-        elif any(place.offers(self.free)) and not place.best(self.free):
-            return f"the hardware manager has refused every free set of {wish.text}"
-        if any(wish.offers(self.free)):
-            return f"{plural(len(self.line.places), 'request')} came first for {wish.text}"
-        if wish.eligible.bit_count() > wish.count and wish.eligible & self.usable:
-            return f"{wish.text} cannot be had: {(self.free & wish.eligible).bit_count()} are free"
-        alike: dict[str, list[str]] = {}
-        for name in self.layout.cells(wish.eligible & ~self.free):
-            alike.setdefault(_situation(self.cell(name)), []).append(name)
-        told = [
-            f"{ranges.fold(cells)} {'is' if len(cells) == 1 else 'are'} {situation}"
-            for situation, cells in list(alike.items())[:10]
-        ]
-        return "; ".join(told + ["and more"] * (len(alike) > 10))
-
 
 def _lasts_beyond(lease: Lease, moment: float) -> bool:
     return lease.state != "releasing" and lease.latest_end > moment
-
-
-def _situation(cell: Cell) -> str:
-    if cell.state != "leased":
-        return cell.state + (f" ({cell.reason})" if cell.reason else "")
-    holder = f"job {cell.job} ({cell.owner})" if cell.job else cell.owner
-    today = time.time() - (cell.since or 0) < 20 * 3600
-    since = time.strftime("%H:%M %Z" if today else "%Y-%m-%d %H:%M %Z", time.localtime(cell.since))
-    return f"leased to {holder} since {since}"

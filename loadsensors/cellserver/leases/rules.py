@@ -134,7 +134,7 @@ class LeaseRules:
 
     def _require_no_booking(self, lease: Lease, until: float, by_manager: bool) -> None:
         if bookings := self._bookings_within(lease, until):
-            raise Busy(f"{calendar.describe(bookings)}; renew it for less")
+            raise Busy(f"{calendar.Calendar.describe(bookings)}; renew it for less")
         pool = self.pools.get(lease.pool)
         if (
             pool
@@ -184,10 +184,8 @@ class LeaseRules:
             self.give_back(lease, event.value)
         if phase in (Phase.ENDED, None):
             return None
-        if lease.booking:
-            changes["booking"] = (
-                None if phase is Phase.WAITING else replace(lease.booking, lost=True)
-            )
+        if lease.run:
+            changes["booking"] = None if phase is Phase.WAITING else replace(lease.run, lost=True)
         self.change([lease], [changed := replace(lease, expires=None, given_by=None, **changes)])
         return changed
 
@@ -205,8 +203,8 @@ class LeaseRules:
             raise NotFound(f"{strays[0]} is not in the lease {lease.id}")
         back = tuple(cell for cell in lease.cells if cell in gone)
         kept = tuple(cell for cell in lease.cells if cell not in gone)
-        # The scheduler goes on counting a job's cells, so its booking must outlast the last one.
-        stays = kept or (early and lease.booking and lease.booking.count)
+        # The scheduler goes on counting a job's cells, so its lease must outlast the last one.
+        stays = kept or (early and lease.run and lease.run.count)
         after = [replace(lease, cells=kept)] if stays else []
         if back and (pool := self.pool_of(lease)) and pool.settings.release:
             own_id = f"{lease.id}.{new_id()}" if stays else lease.id
@@ -397,12 +395,10 @@ class LeaseRules:
 
 
 def _shifted(lease: Lease, step: float) -> Lease:
-    if booking := lease.booking:
-        booking = replace(
-            booking, at=booking.at + step, until=booking.until and booking.until + step
-        )
+    if run := lease.run:
+        run = replace(run, at=run.at + step, until=run.until and run.until + step)
     expires = lease.expires and lease.expires + step
-    return replace(lease, since=lease.since + step, expires=expires, booking=booking)
+    return replace(lease, since=lease.since + step, expires=expires, booking=run)
 
 
 def log(event: str, lease: Lease, **more: object) -> None:

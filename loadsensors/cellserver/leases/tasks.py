@@ -22,6 +22,7 @@ from loadsensors.cellserver.leases.waiting import Visit, Waiting
 from loadsensors.errors import Busy, CommandError, Error, Unavailable
 from loadsensors.runtime import logs
 from loadsensors.text import ranges
+from loadsensors.why.cells import obstacles
 
 T = TypeVar("T")
 
@@ -116,7 +117,7 @@ class LeaseTasks:
             if not offer or offer in tried or len(tried) == MOST_REFUSALS:
                 if not visit or (left := place.since + wait - self.rules.now()) <= 0:
                     refused = f"the hardware manager refused {place.wish.text}: {refusal}"
-                    raise Busy(refused if tried else pool.obstacles(place))
+                    raise Busy(refused if tried else obstacles(pool, place, self.rules.now()))
                 if tried:
                     visit.step_in()
                     await asyncio.sleep(pool.settings.interval)

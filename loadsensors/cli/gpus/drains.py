@@ -12,9 +12,9 @@ from loadsensors.cli import devices
 from loadsensors.cli.common import config_option
 from loadsensors.cli.gpus.probe import any_probe, local_probe
 from loadsensors.errors import ConfigError, Error
-from loadsensors.gpus import orders, overview
+from loadsensors.gpus import overview, remote_drains
 from loadsensors.gpus.items import device_of, is_share
-from loadsensors.gpus.orders import Order
+from loadsensors.gpus.remote_drains import DrainOrder
 from loadsensors.gridengine.cluster import Cluster, ExecHost
 from loadsensors.gridengine.hosts import HostIndex
 from loadsensors.text import excerpt, ranges, suggest
@@ -71,44 +71,46 @@ def _named(config_path: Path | None, names: list[str]) -> list[tuple[Inventory, 
     probe = local_probe(config_path)
     devices = {v.item.id: device_of(v.item) for v in probe.survey() if not is_share(v.item)}
     by_index = {index: device.uuid for index, device in devices.items()}
-    absent = [*probe.marks.read(), *probe.known.missing(list(devices.values()))]
+    absent = [*probe.health.read(), *probe.known.missing(list(devices.values()))]
     return [(probe, _uuid(name, by_index, absent, "this host")) for name in names]
 
 
 def _order(config_path: Path | None, named: dict[str, list[str]], reason: str | None) -> None:
     if not named:
         return
-    probe, cluster, given = any_probe(config_path), Cluster(), dict[str, Order]()
-    if orders.complex_of(probe.name).name not in cluster.complexes.rows:
+    probe, cluster, given = any_probe(config_path), Cluster(), dict[str, DrainOrder]()
+    if remote_drains.complex_of(probe.name).name not in cluster.complexes.rows:
         raise ConfigError("that needs `assign`, and: loadsensors setup --apply")
     index = HostIndex(cluster.exec_hosts)
     for name, gpus in named.items():
         if not (host := index.find(name)):
             raise ConfigError(f'"{name}" is no exec host{suggest(name, cluster.exec_hosts[:1000])}')
-        if not (status := overview.status_of(probe.name, orders.look([host])[host])):
+        if not (status := overview.status_of(probe.name, remote_drains.look([host])[host])):
             raise Error(f"{host} does not report its GPUs; run this command there")
         by_index = {row.gpu: row.uuid for row in status.rows}
-        order = given.setdefault(host, Order(secrets.token_hex(4), [], reason))
+        order = given.setdefault(host, DrainOrder(secrets.token_hex(4), [], reason))
         order.uuids += [_uuid(gpu, by_index, [], host) for gpu in gpus]
-    for host, found in orders.look(list(given)).items():
-        orders.leave(probe.name, host, [*_still_waiting(probe.name, found), given[host]])
-    _await(probe.name, given, orders.EVERY + 2 * report_interval(cluster) + 15)
+    for host, found in remote_drains.look(list(given)).items():
+        remote_drains.leave(probe.name, host, [*_still_waiting(probe.name, found), given[host]])
+    _await(probe.name, given, remote_drains.EVERY + 2 * report_interval(cluster) + 15)
 
 
-def _still_waiting(probe: str, host: ExecHost) -> list[Order]:
+def _still_waiting(probe: str, host: ExecHost) -> list[DrainOrder]:
     obeyed = status.obeyed if (status := overview.status_of(probe, host)) else []
-    return [each for each in orders.waiting(probe, host.complex_values) if each.id not in obeyed]
+    return [
+        each for each in remote_drains.waiting(probe, host.complex_values) if each.id not in obeyed
+    ]
 
 
-def _await(probe: str, given: dict[str, Order], seconds: float) -> None:
+def _await(probe: str, given: dict[str, DrainOrder], seconds: float) -> None:
     click.echo(f"Ordered. Waiting up to {seconds:.0f} s to hear that it is done.", err=True)
     deadline = time.monotonic() + seconds
     while given and time.monotonic() < deadline:
         time.sleep(0.5)
-        for host, found in orders.look(list(given)).items():
+        for host, found in remote_drains.look(list(given)).items():
             status = overview.status_of(probe, found)
             if status and given[host].id in status.obeyed:
-                orders.leave(probe, host, _still_waiting(probe, found))
+                remote_drains.leave(probe, host, _still_waiting(probe, found))
                 uuids = given.pop(host).uuids
                 for gpu, state in {r.gpu: r.state for r in status.rows if r.uuid in uuids}.items():
                     click.echo(f"{host}:{gpu} is {state}")

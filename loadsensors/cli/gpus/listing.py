@@ -10,7 +10,7 @@ from loadsensors.cli.common import print_json, print_table
 from loadsensors.cli.gpus.probe import any_probe, local_probe
 from loadsensors.errors import Error
 from loadsensors.gpus import overview
-from loadsensors.gpus.status import Row
+from loadsensors.gpus.status import GpuRow
 from loadsensors.gridengine.cluster import Cluster
 from loadsensors.text.units import format_size
 
@@ -41,10 +41,10 @@ def show(config_path: Path | None, cluster: bool, watch: bool, as_json: bool) ->
 def _of_cluster(probe: str) -> Iterator[dict[str, Any]]:
     for host, found in overview.of_cluster(probe, Cluster()).items():
         for row in (
-            found.status.rows if found.status else [Row(gpu="", uuid=None, model=None, state="")]
+            found.status.rows if found.status else [GpuRow(gpu="", uuid=None, model=None, state="")]
         ):
             if found.silence:  # What it last said of use is old.
-                row = Row(
+                row = GpuRow(
                     gpu=row.gpu,
                     uuid=row.uuid,
                     model=row.model,

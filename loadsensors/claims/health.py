@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct
 
-from loadsensors.claims.items import Mark
+from loadsensors.claims.items import Outage
 from loadsensors.runtime import files
 
 VERSION = 1
@@ -15,10 +16,10 @@ VERSION = 1
 
 class _File(Struct):
     version: int
-    marks: dict[str, Mark]
+    outages: dict[str, Outage] = msgspec.field(name="marks")
 
 
-class Marks:
+class Health:
     """While `path` cannot be written, as on a full disk, a fault is stored under `spare`."""
 
     def __init__(self, path: Path, spare: Path) -> None:
@@ -29,39 +30,39 @@ class Marks:
         unsaved = f"a fault cannot be saved in {self._path.parent}, so a reboot would forget it"
         return unsaved if self._spare.exists() else None
 
-    def read(self) -> dict[str, Mark]:
+    def read(self) -> dict[str, Outage]:
         return _read(self._spare) | _read(self._path)
 
     def add(self, key: str, reason: str, *, drained: bool) -> None:
-        """A fault never replaces an earlier mark, least of all an administrator's."""
-        new = {key: Mark(reason, drained, int(time.time()))}
+        """A fault never replaces an earlier outage, least of all an administrator's."""
+        new = {key: Outage(reason, drained, int(time.time()))}
         try:
-            with _editing(self._path) as marks:
-                marks |= new if drained else new | marks
+            with _editing(self._path) as outages:
+                outages |= new if drained else new | outages
         except OSError:
             if drained:  # The administrator sees the error, and can make room.
                 raise
-            with _editing(self._spare) as marks:
-                marks |= new | marks
+            with _editing(self._spare) as outages:
+                outages |= new | outages
 
     def save_spare(self) -> None:
         """Moves the spare file's faults to their real place, if there is room now."""
         if self._spare.exists():
             with suppress(OSError), _locked(self._spare):
-                with _editing(self._path) as marks:
-                    marks |= _read(self._spare) | marks
+                with _editing(self._path) as outages:
+                    outages |= _read(self._spare) | outages
                 self._spare.unlink()
 
     def clear(self, key: str) -> None:
         for path in (self._spare, self._path):
             if key in _read(path):
-                with _editing(path) as marks:
-                    marks.pop(key, None)
+                with _editing(path) as outages:
+                    outages.pop(key, None)
 
 
-def _read(path: Path) -> dict[str, Mark]:
+def _read(path: Path) -> dict[str, Outage]:
     saved = files.read_record(path, _File, VERSION)
-    return saved.marks if saved else {}
+    return saved.outages if saved else {}
 
 
 def _locked(path: Path) -> AbstractContextManager[object]:
@@ -70,7 +71,7 @@ def _locked(path: Path) -> AbstractContextManager[object]:
 
 
 @contextmanager
-def _editing(path: Path) -> Iterator[dict[str, Mark]]:
+def _editing(path: Path) -> Iterator[dict[str, Outage]]:
     with _locked(path):
-        yield (marks := _read(path))
-        files.write_record(path, _File(VERSION, marks))
+        yield (outages := _read(path))
+        files.write_record(path, _File(VERSION, outages))

@@ -1,10 +1,8 @@
-"""Why a job waits. It uses no qconf, which Son of Grid Engine refuses on a submit host."""
+"""Which of a job's requests cannot be met now. It uses no qconf, so it works on a submit host."""
 
 import operator
 from collections.abc import Iterator
 
-from loadsensors.admin.checks import capacities
-from loadsensors.admin.steps.pools import shared_pools
 from loadsensors.cells.jobs import PoolNames
 from loadsensors.claims import Inventory
 from loadsensors.config.model import Config
@@ -16,10 +14,10 @@ from loadsensors.gridengine.requests import PER_HOST, PER_JOB, JobDetails, Reque
 from loadsensors.gridengine.wire import GLOBAL
 from loadsensors.probes.base import Probe
 from loadsensors.readings import BOOL, DOUBLE, INT, MEMORY, Complex, ValueType
-from loadsensors.sampler import hindrances
 from loadsensors.sampler.report import pusher_complex
 from loadsensors.text import excerpt, plural, ranges
 from loadsensors.text.units import format_size, parse_truth
+from loadsensors.why import hosts as why_hosts
 
 _RELATIONS = {
     "<=": operator.le,
@@ -34,7 +32,7 @@ _RELATIONS = {
 class Inquiry:
     def __init__(self, config: Config, job: JobDetails, row: Row) -> None:
         self._config, self._job, self._slots = config, job, row.slots
-        pools = shared_pools(config)
+        pools = config.job_pools()
         self._pools = [name for name in pools if PoolNames(name).is_among(job.requests)]
         self._asked = [
             (probe, complex)
@@ -46,7 +44,7 @@ class Inquiry:
         names += [f"{p.name}{end}" for p, _ in self._asked for end in ("_trouble", "_troubles")]
         names += [PoolNames(pool).host for pool in self._pools]
         names += [pusher_complex(probe.name).name for probe, _ in self._asked if probe.push]
-        found = qhost.values([*hindrances.NAMES, *names])
+        found = qhost.values([*why_hosts.NAMES, *names])
         self._global = found.pop(GLOBAL).values
         self._hosts = {name: host for name, host in found.items() if self._may_use(name, host)}
         if job.queues:
@@ -65,7 +63,7 @@ class Inquiry:
             lines.append("Each of these can be had somewhere, but no one host has them all.")
         lines += self._cells()
         probes = {probe.name for probe, _ in self._asked}.union(self._pools)
-        lines += hindrances.for_job(self._job.number, probes, self._hosts)
+        lines += why_hosts.for_job(self._job.number, probes, self._hosts)
         return list(dict.fromkeys(lines))
 
     def _may_use(self, name: str, host: qhost.HostValues) -> bool:
@@ -97,8 +95,9 @@ class Inquiry:
             yield f"{asked}: the cluster has {left}, which is {verdict}."
         if probe.push:
             stamp = self._global.get(pusher_complex(probe.name).name)
-            for finding in capacities.of_stamp(probe.name, stamp, hosts=(), reporting=()):
-                yield f"On {finding}" if finding.hosts else f"{asked}: {finding}"
+            if fault := why_hosts.of_pusher(probe.name, stamp):
+                problem, host = fault
+                yield f"On {host}: {problem}" if host else f"{asked}: {problem}"
 
     def _on_hosts(self, probe: Probe, complex: Complex, request: Request) -> Iterator[str]:
         name, asked = complex.name, f"{complex.name}={request.text}"

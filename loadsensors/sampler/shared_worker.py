@@ -22,12 +22,12 @@ class Member(Protocol):
     def failed(self, reason: str) -> None: ...
 
 
-def may_join(probe: Probe) -> bool:
+def may_share(probe: Probe) -> bool:
     """Not one that must ask qconf whether, or how, it runs here."""
     return bool(vars(type(probe)).get("is_light") and runs_here(probe) and not probe.host_variants)
 
 
-class Crew(Supervisor[tuple[str, Sample]]):
+class SharedWorker(Supervisor[tuple[str, Sample]]):
     def __init__(self, loop: Loop, members: Mapping[str, Member], taken: Collection[str]) -> None:
         super().__init__(loop, "light", tuple[str, Sample])
         self.members, self._taken = dict(members), taken

@@ -1,18 +1,25 @@
 """Why a job has its cells, or waits for them, in plain words."""
 
+from __future__ import annotations
+
+import time
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from loadsensors.cells import jobs
 from loadsensors.cells.model import Ask, Code
-from loadsensors.cellserver.jobs.parking import Parking
-from loadsensors.cellserver.jobs.snapshot import Snapshot
-from loadsensors.cellserver.leases.pool_state import PoolState
 from loadsensors.errors import GridEngineError, NotFound, Refused
 from loadsensors.gridengine import qhost
 from loadsensors.gridengine.requests import JobDetails
-from loadsensors.sampler import hindrances
 from loadsensors.text import ranges
+from loadsensors.why import hosts as why_hosts
+from loadsensors.why.cells import obstacles
+
+if TYPE_CHECKING:
+    from loadsensors.cellserver.jobs.parking import Parking
+    from loadsensors.cellserver.jobs.snapshot import Snapshot
+    from loadsensors.cellserver.leases.pool_state import PoolState
 
 MOST_REFUSALS_SHOWN = 8
 
@@ -35,11 +42,11 @@ def on_hosts(number: int, pools: list[str]) -> list[str]:
     """What is wrong with the hosts that could run it. It asks qmaster."""
     tags = {jobs.PoolNames(pool).host for pool in pools}
     try:
-        hosts = qhost.values([*hindrances.NAMES, *tags])
+        hosts = qhost.values([*why_hosts.NAMES, *tags])
     except GridEngineError as error:
         return [f"Its hosts cannot be checked: {error}"]
     own = {name: host for name, host in hosts.items() if tags <= host.values.keys()}
-    return hindrances.for_job(number, pools, own)
+    return why_hosts.for_job(number, pools, own)
 
 
 def _in_pool(number: int, snapshot: Snapshot, pool: PoolState, parking: Parking) -> Iterator[str]:
@@ -48,7 +55,7 @@ def _in_pool(number: int, snapshot: Snapshot, pool: PoolState, parking: Parking)
 
     leases = [each for each in pool.leases() if is_own(each.job)]
     for lease in leases:
-        has = "has" if lease.booking else "waits to start, and has reserved"
+        has = "has" if lease.run else "waits to start, and has reserved"
         yield f"Job {lease.job} {has} {ranges.fold(lease.cells)}, as lease {lease.id}."
     details = snapshot.details[number]
     pending = [row for row in snapshot.rows[number] if row.is_pending]
@@ -73,7 +80,7 @@ def _in_pool(number: int, snapshot: Snapshot, pool: PoolState, parking: Parking)
     if own.best(line.left_for(rank, pool.free, pool.usable, pool.wanted)):
         yield f"They are free for it. For what else it waits for, see: loadsensors why {number}"
     else:
-        yield f"In its way: {pool.obstacles(own)}."
+        yield f"In its way: {obstacles(pool, own, time.time())}."
     refusals = [each for each in pool.refusals.among(wish.eligible).items() if wish.among(each[:1])]
     for cells, refusal in refusals[-MOST_REFUSALS_SHOWN:]:
         refused = ranges.fold(pool.layout.cells(cells))

@@ -14,7 +14,7 @@ LOOK_EVERY = 0.1
 PATIENCE = 2.0
 
 
-class Returns:
+class EndedJobs:
     def __init__(self, host: str) -> None:
         self._host, self._until = host, 0.0
         self._booked: Mapping[str, int] = {}
@@ -27,7 +27,7 @@ class Returns:
         self._booked = booked
 
     def have_arrived(self) -> bool:
-        """True once for each return. It asks qmaster."""
+        """True once after each job's end. It asks qmaster."""
         with suppress(GridEngineError, ValueError):
             if monotonic() < self._until and not self._are_shown():
                 return False

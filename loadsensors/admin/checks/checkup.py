@@ -1,4 +1,4 @@
-"""The cluster under examination, and what a check says about it."""
+"""What every check of doctor's is given, and what it finds."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,7 +24,9 @@ class Finding:
         return f"{ranges.fold(self.hosts)}: {self.problem}" if self.hosts else self.problem
 
 
-class Patient:
+class Checkup:
+    """The config, and the cluster as it is now."""
+
     def __init__(self, config: Config) -> None:
         self.config, self.scene = config, Scene()
         self.cluster = self.scene.cluster

@@ -1,0 +1,120 @@
+"""What a job's prolog and epilog do to leases, and what the scheduler is told. No cell runs."""
+
+import asyncio
+from contextlib import closing
+
+import pytest
+
+from loadsensors.cells.model import Attempt, Ending
+from loadsensors.cells.pools import Pool
+from loadsensors.cellserver.jobs.job_leases import JobLeases
+from loadsensors.cellserver.jobs.mirror import capacities_of
+from loadsensors.cellserver.jobs.parking import Parking
+from loadsensors.cellserver.jobs.snapshot import Snapshot
+from loadsensors.cellserver.leases.clock import Clock
+from loadsensors.cellserver.leases.ledger import Ledger
+from loadsensors.cellserver.leases.rules import LeaseRules, terms
+from loadsensors.cellserver.leases.tasks import LeaseTasks
+from loadsensors.errors import Busy, Refused
+from tests.support.jobs import details_of, snapshot_of
+
+FIRST, SECOND = (Attempt("node1", f"{pid}.1", "/spool/7.1", 100) for pid in (10, 20))
+ANY = {"cells": 1, "cells_host": 1}
+MARKS = {"LOADSENSORS_CELLS": "1"}
+
+
+class Server:
+    def __init__(self, ledger):
+        pool = Pool(ids=("c1", "c2", "c3"), hosts=("node1",), keep_failed=600)
+        self.rules = LeaseRules(ledger, {"cells": pool})
+        self.pool = self.rules.pool("cells")
+        self.pool.has_quota = False
+        parking = Parking(self.rules, [self.pool], lambda: None, lambda: None)
+        self.jobs = JobLeases(LeaseTasks(self.rules, Clock()), [self.pool], parking)
+
+    def claim(self, attempt, requests=ANY, **marks):
+        details = details_of(requests, marks=MARKS | marks)
+        (lease,) = asyncio.run(self.jobs.claim("7.1", attempt, details))
+        return lease
+
+    def claim_reserved(self, attempt, lease):
+        return self.claim(attempt, {"cells_host": 1}, LOADSENSORS_ASK_cells=f"lease:{lease.id}")
+
+    def reserve(self, owner, cell):
+        return self.rules.take(self.pool, self.pool.layout.mask([cell]), terms(owner, 60))
+
+    def taken(self):
+        return sorted(self.pool.holders)
+
+    def capacities(self):
+        return " ".join(capacities_of(self.pool).values())
+
+
+@pytest.fixture
+def server(tmp_path):
+    with closing(Ledger(tmp_path / "cells.db")) as ledger:
+        yield Server(ledger)
+
+
+def test_a_prolog_that_asks_twice_gets_the_same_lease(server):
+    assert server.claim(FIRST) == server.claim(FIRST) and server.taken() == ["c1"]
+
+
+def test_a_late_epilog_frees_no_cell_of_the_jobs_next_try(server):
+    server.claim(FIRST)
+    second = server.claim(SECOND)
+    server.jobs.release("7.1", Ending(FIRST, None))
+    assert server.taken() == list(second.cells) == ["c2"]
+
+
+def test_a_job_takes_no_other_users_lease(server):
+    with pytest.raises(Refused, match="is bob's"):
+        server.claim_reserved(FIRST, server.reserve("bob", "c1"))
+    assert server.claim_reserved(FIRST, server.reserve("alice", "c2")).job == "7.1"
+
+
+def test_a_waiting_job_binds_no_other_users_lease(server):
+    for owner, cell, job in (("bob", "c1", None), ("alice", "c2", "7.1")):
+        lease = server.reserve(owner, cell)
+        marks = MARKS | {"LOADSENSORS_ASK_cells": f"lease:{lease.id}"}
+        server.jobs.follow(snapshot_of({"cells_host": 1}, "qw", marks=marks))
+        assert server.rules.held(lease.id).job == job
+
+
+def test_a_reserved_lease_goes_to_the_next_try_only_after_the_epilog_of_the_last(server):
+    lease = server.claim_reserved(FIRST, server.reserve("alice", "c1"))
+    with pytest.raises(Busy, match="an earlier try"):
+        server.claim_reserved(SECOND, lease)
+    server.jobs.release("7.1", Ending(FIRST, 99))
+    assert server.claim_reserved(SECOND, lease).run.attempt == SECOND
+
+
+@pytest.mark.parametrize(
+    ("status", "deleted", "is_kept"), [(0, False, False), (1, False, True), (137, True, False)]
+)
+def test_only_a_failed_jobs_cells_are_kept_for_its_owner(server, status, deleted, is_kept):
+    server.claim(FIRST)
+    server.jobs.release("7.1", Ending(FIRST, status), deleted)
+    assert [lease.job for lease in server.pool.leases()] == [None] * is_kept
+
+
+def test_a_snapshot_from_before_the_claim_does_not_take_the_job_for_lost(server):
+    before, lease = Snapshot(at=server.rules.now() - 1), server.claim(FIRST)
+    server.jobs.follow(before)
+    assert not server.pool.summary().lost
+    server.jobs.follow(Snapshot(at=server.rules.now() + 1))
+    (lost,) = server.pool.summary().lost
+    server.jobs.hear(lost, survivors=1)
+    assert server.taken() == list(lease.cells)
+    server.jobs.hear(lost, survivors=0)
+    assert server.taken() == []
+
+
+def test_the_mirror_subtracts_only_what_the_scheduler_does_not(server):
+    assert server.capacities() == "3 1 1 1"
+    server.claim(FIRST, ANY | {"cells.c2": 1})
+    assert server.capacities() == "3 1 1 1"
+    server.reserve("bob", "c3")
+    assert server.capacities() == "2 1 1 0"
+    server.jobs.follow(Snapshot(at=server.rules.now() + 1))  # qmaster has dropped the job.
+    assert server.capacities() == "1 1 0 0"
