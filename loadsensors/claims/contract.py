@@ -116,10 +116,7 @@ class Claimer:
         needs = self.needs() or Needs()
         if needs.mark and job.spool.environment().get(needs.mark):
             return True
-        # A pool's cells are POOL.CELL, and a job that has reserved its cells asks for POOL_host.
-        names = job.spool.requested or ()
-        stems = {stem for n in names for stem in (n, n.partition(".")[0], n.removesuffix("_host"))}
-        return not stems.isdisjoint(needs.gives)
+        return not set(needs.gives).isdisjoint(job.spool.requested or ())
 
     def claim(self, job: Job) -> Grant | None:
         """In the prolog. Raise Busy to have the job wait, or Refused if it never can start.

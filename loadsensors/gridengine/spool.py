@@ -112,7 +112,7 @@ class ActiveJob:
         for path in [*copies, *(path for copy in copies for path in copy.rglob("*"))]:
             with suppress(OSError):
                 content += path.read_bytes()
-        if b"\0job_sublist\0" not in content and b"\0ulong_sublist\0" not in content:
+        if b"_sublist\0" not in content:
             return None  # It is missing, or of a fork that stores its jobs in another way.
         return frozenset(map(decode, _REQUEST.findall(content)))
 

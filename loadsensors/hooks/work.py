@@ -1,6 +1,6 @@
 """The work of the prolog and the epilog, in the hook's own process or in a child of the service."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -79,15 +79,19 @@ def starting(spool: ActiveJob) -> Job:
     return Job(spool, cache(lambda: requests.of_starting(spool.key, spool.host)))
 
 
-def claimers_for(job: Job, config: Config, host_dir: Path, asked: Iterable[str]) -> list[Claimer]:
+def claimers_for(job: Job, config: Config, host_dir: Path, asked: set[str]) -> list[Claimer]:
     """Raises Error if the job asks for something that has left the config. The scheduler goes on
     booking that until setup runs again."""
     on_host = Manifest.read(host_dir).consumables & (job.spool.requested or set())
-    if missing := {*asked, *on_host} - {name for needs in config.needs() for name in needs.gives}:
+    if missing := (asked | on_host) - {name for needs in config.needs() for name in needs.gives}:
         cure = f"restore it in {config.source}, or run loadsensors setup --apply"
         fault = config.faults.within("probes") or config.faults.within("cell_server")
         raise Error(fault or f"the config has nothing that hands out {min(missing)}: {cure}")
-    needed = [claimer for claimer in config.claimers() if claimer.is_needed_for(job)]
+    needed = [
+        claimer
+        for claimer in config.claimers()
+        if asked.intersection((claimer.needs() or Needs()).gives) or claimer.is_needed_for(job)
+    ]
     on_this_host = [c for c in needed if c.stage is Stage.HOST and is_placed_here(c)]
     others = [c for c in needed if c.stage is not Stage.HOST and not job.spool.is_parallel_task]
     return list(map(as_here, on_this_host + others))

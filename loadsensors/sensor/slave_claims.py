@@ -42,7 +42,7 @@ def claim(config: Config, folders: list[Path]) -> bool:
         job = work.starting(spool)
         with Records(host_dir).editing(spool):
             pass  # Also where the job gets nothing here, so that its tasks know that.
-        lifecycle.start(job, work.claimers_for(job, config, host_dir, ()), host_dir, None)
+        lifecycle.start(job, work.claimers_for(job, config, host_dir, set()), host_dir, None)
         return ""
 
     for folder in folders:

@@ -91,7 +91,7 @@ def _task(config: Config, peer: Peer, folder: str) -> Answer:
     def start() -> str:
         record = Records(host_dir).of(task)
         has_claimed = record and record.is_complete
-        claimers = [] if has_claimed else work.claimers_for(job, config, host_dir, ())
+        claimers = [] if has_claimed else work.claimers_for(job, config, host_dir, set())
         return work.format_variables(lifecycle.start(job, claimers, host_dir, peer.pid).variables)
 
     return work.answer(host_dir, task, start)

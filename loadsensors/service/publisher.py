@@ -11,7 +11,7 @@ from loadsensors.runtime.loop import Loop
 from loadsensors.sampler.state import Request, Update
 
 MOST_CLIENTS_OF_A_USER = 128
-MOST_REQUEST_BYTES = 65536
+MOST_REQUEST_BYTES = 8192
 HEARTBEAT = 1.0
 MOST_UNREAD_BYTES = 2**22
 _SO_SNDBUFFORCE = 32
