@@ -127,6 +127,3 @@ class Claimer:
 
     def release(self, job: Job, ids: Sequence[str]) -> None:
         """In the epilog, also after a claim that failed or was followed by one that did."""
-
-    def take_out_of_service(self, job: Job, reason: str) -> None:
-        """After `release` has raised."""

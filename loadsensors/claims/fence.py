@@ -51,9 +51,10 @@ def put_up(host_dir: Path, job: ActiveJob, fence: Fence, caller: int) -> Cgroup 
             raise Error("under cgroup v1 it needs ENABLE_SYSTEMD=false in execd_params")
         # systemd will move the job to its scope, and takes over a cgroup that is there already.
         cgroup = own.at(own.mount / job.scope if job.scope else own.path / fence.name)
-        if str(cgroup.path) not in fence.cgroups:
+        # systemd may have removed it, while it was empty between two tasks.
+        if str(cgroup.path) not in fence.cgroups or not cgroup.folder.exists():
             _make(cgroup, fence.denied)
-            fence.cgroups.append(str(cgroup.path))
+            fence.cgroups = list(dict.fromkeys([*fence.cgroups, str(cgroup.path)]))
         return None if job.scope else cgroup
 
 

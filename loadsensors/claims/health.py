@@ -20,24 +20,24 @@ class _File(Struct):
 
 
 class Health:
-    """While `path` cannot be written, as on a full disk, a fault is stored under `spare`."""
+    """While `path` cannot be written, as on a full disk, a fault is stored in `host_dir`."""
 
-    def __init__(self, path: Path, spare: Path) -> None:
-        self._path, self._spare = path, spare
+    def __init__(self, path: Path, host_dir: Path) -> None:
+        self.path, self._spare = path, host_dir / f"unsaved-{path.name}"
 
     @property
     def problem(self) -> str | None:
-        unsaved = f"a fault cannot be saved in {self._path.parent}, so a reboot would forget it"
+        unsaved = f"a fault cannot be saved in {self.path.parent}, so a reboot would forget it"
         return unsaved if self._spare.exists() else None
 
     def read(self) -> dict[str, Outage]:
-        return _read(self._spare) | _read(self._path)
+        return _read(self._spare) | _read(self.path)
 
     def add(self, key: str, reason: str, *, drained: bool) -> None:
         """A fault never replaces an earlier outage, least of all an administrator's."""
         new = {key: Outage(reason, drained, int(time.time()))}
         try:
-            with _editing(self._path) as outages:
+            with _editing(self.path) as outages:
                 outages |= new if drained else new | outages
         except OSError:
             if drained:  # The administrator sees the error, and can make room.
@@ -49,12 +49,12 @@ class Health:
         """Moves the spare file's faults to their real place, if there is room now."""
         if self._spare.exists():
             with suppress(OSError), _locked(self._spare):
-                with _editing(self._path) as outages:
+                with _editing(self.path) as outages:
                     outages |= _read(self._spare) | outages
                 self._spare.unlink()
 
     def clear(self, key: str) -> None:
-        for path in (self._spare, self._path):
+        for path in (self._spare, self.path):
             if key in _read(path):
                 with _editing(path) as outages:
                     outages.pop(key, None)

@@ -111,8 +111,7 @@ class Inventory(Probe, Claimer):
 
     @cached_property
     def health(self) -> Health:
-        site, name = self.site, self.health_file
-        return Health(site.host_state_dir / name, spare=site.host_dir / f"unsaved-{name}")
+        return Health(self.site.host_state_dir / self.health_file, self.site.host_dir)
 
     def resume(self, key: str) -> None:
         self.health.clear(key)
@@ -137,16 +136,20 @@ class Inventory(Probe, Claimer):
         """What it gives goes into the job's record, where the job's other tasks find it."""
         if any(map(job.amount, self.consumables)):
             self.warm_up()  # Before the lock, or jobs that start together would take turns at it.
-            with self._records.editing(job.spool) as record:
-                if record.booked.keys().isdisjoint(self.consumables):
-                    self._give(job, record)
+            with self._records.choosing(job.spool):
+                record = self._records.of(job.spool)
+                if not record or record.booked.keys().isdisjoint(self.consumables):
+                    verdicts = self.survey()
+                    booked = choosing.choose(self, verdicts, job)
+                    with self._records.editing(job.spool) as record:
+                        self._give(job, record, booked, [verdict.item for verdict in verdicts])
         self._declare()
 
-    def _give(self, job: Job, record: Record) -> None:
-        verdicts = self.survey()
-        booked = choosing.choose(self, verdicts, job)
-        given = [v.item for v in verdicts if any(v.item in own for own in booked.values())]
-        record.add(booked, (verdict.item for verdict in verdicts))
+    def _give(
+        self, job: Job, record: Record, booked: dict[str, list[Item]], present: list[Item]
+    ) -> None:
+        given = [item for item in present if any(item in own for own in booked.values())]
+        record.add(booked, present)
         if self.has_release:
             record.owed[self.name] = [item.id for item in given]
         for name, value in self.variables(given).items():  # Two probes may set one variable.
@@ -246,9 +249,8 @@ class Inventory(Probe, Claimer):
 
     def take_out_of_service(self, job: Job, reason: str) -> None:
         record = self._records.of(job.spool)
-        for key, (consumable, _) in record.given_as.items() if record else ():
-            if consumable in self.consumables:
-                self.health.add(key, reason, drained=False)
+        for key in record.keys_of(self.consumables) if record else ():
+            self.health.add(key, reason, drained=False)
 
     def judge(self, item: Item, holder: Holder | None, mark: Outage | None) -> Verdict:
         return items.judge(item, holder, mark)
@@ -279,7 +281,8 @@ class Inventory(Probe, Claimer):
     def _declare(self) -> None:
         """Brings the host's manifest up to date."""
         blanks = dict.fromkeys(map(granted_variable, self.consumables), "") | self.variables(())
-        entry = ProbeEntry(self.consumables, blanks, self.denied(()) if self.fence else None)
+        denied = self.denied(()) if self.fence else None
+        entry = ProbeEntry(self.consumables, blanks, denied, str(self.health.path))
         if Manifest.read(self.site.host_dir).probes.get(self.name) != entry:
             # A user who only looks cannot write.
             with suppress(PermissionError), Manifest.editing(self.site.host_dir) as manifest:

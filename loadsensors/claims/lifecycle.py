@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from loadsensors.claims import earlier_releases, failed_starts, fence
 from loadsensors.claims.contract import Claimer, Grant, Job, Stage
+from loadsensors.claims.health import Health
 from loadsensors.claims.manifest import Manifest
 from loadsensors.claims.records import Records
-from loadsensors.errors import describe
+from loadsensors.errors import Error, describe
 from loadsensors.gridengine.spool import ActiveJob
 from loadsensors.gridengine.wire import granted_variable
 from loadsensors.runtime import logs
@@ -44,6 +45,7 @@ def start(job: Job, claimers: Sequence[Claimer], host_dir: Path, caller: int | N
             if not record.is_complete:
                 record.variables = blanks(job.spool, manifest, granted) | record.variables
                 record.fence, record.is_complete = fence.plan(job.spool, denied), True
+            record.group = record.group or job.spool.group  # On a slave host, the first task's.
             if record.fence and caller:
                 cgroup = fence.put_up(host_dir, job.spool, record.fence, caller)
         if cgroup and caller:  # Outside the lock, since the kernel takes its time over this.
@@ -57,15 +59,17 @@ def end(
     job: Job, claimers: Sequence[Claimer], host_dir: Path, as_here: Callable[[Claimer], Claimer]
 ) -> None:
     """`as_here` gives a claimer this host's options, and can fail as a release can."""
-    owed = owed_by(job.spool, host_dir)
-    for claimer in (claimer for claimer in claimers if claimer.name in owed):
+    by_name = {claimer.name: claimer for claimer in claimers}
+    for name, ids in owed_by(job.spool, host_dir).items():
         try:
-            as_here(claimer).release(job, owed[claimer.name])
+            if name not in by_name:
+                raise Error("the config no longer has it, or has a fault")
+            as_here(by_name[name]).release(job, ids)
         except Exception as error:
-            logs.warning("not released", probe=claimer.name, job=job.key, reason=describe(error))
-            reason = f"was not released by {claimer.name}: {describe(error)}"
+            logs.warning("not released", probe=name, job=job.key, reason=describe(error))
+            reason = f"was not released by {name}: {describe(error)}"
             failed_starts.note(host_dir, job.spool.number, reason)
-            claimer.take_out_of_service(job, f"job {job.key} {reason}")
+            _take_out_of_service(job.spool, name, host_dir, f"job {job.key} {reason}")
     Records(host_dir).close(job.spool)
 
 
@@ -83,6 +87,14 @@ def blanks(job: ActiveJob, manifest: Manifest, granted: Mapping[str, str]) -> di
         return ours
     # The job has ids of another RSMAP, which may be the site's own way to give out the same GPUs.
     return {name: value for name, value in ours.items() if name.startswith(GRANTED)}
+
+
+def _take_out_of_service(job: ActiveJob, probe: str, host_dir: Path, reason: str) -> None:
+    """By the manifest, which knows the probe even while the config does not."""
+    entry, record = Manifest.read(host_dir).probes.get(probe), Records(host_dir).of(job)
+    if entry and entry.health and record:
+        for key in record.keys_of(entry.consumables):
+            Health(Path(entry.health), host_dir).add(key, reason, drained=False)
 
 
 def _claim(claimer: Claimer, job: Job, records: Records) -> Grant | None:

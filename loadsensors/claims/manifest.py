@@ -26,6 +26,8 @@ class ProbeEntry(Struct):
     variables: dict[str, str]
     #: What such a job may not open. None without a fence.
     denied: list[Span] | None = None
+    #: The file of its items that are out of service.
+    health: str | None = None
 
 
 class Manifest(Struct):

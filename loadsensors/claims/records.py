@@ -8,17 +8,19 @@ import glob
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from loadsensors.claims import earlier_releases
 from loadsensors.claims.fence import Fence
 from loadsensors.claims.items import Holder, Item
-from loadsensors.errors import Busy
+from loadsensors.errors import Busy, Error
 from loadsensors.gridengine import processes
 from loadsensors.gridengine.processes import Process, identify
 from loadsensors.gridengine.spool import ActiveJob
@@ -55,14 +57,15 @@ class Record(Struct):
     nodes: list[Node] = []
     #: The claimers whose `release` must run, each with the ids that it gave.
     owed: dict[str, list[str]] = {}
+    #: Its copy in the spool, if one could be written. That goes with this try of the job.
+    copy: str | None = None
     #: Every claim has succeeded.
     is_complete: bool = True
 
     @classmethod
     def new(cls, job: ActiveJob) -> "Record":
         shepherd = None if job.is_parallel_task else processes.identity(job.shepherd)
-        group = 0 if job.is_parallel_task else job.group  # Each task has another.
-        whose = job.key, job.owner, str(job.job_folder), processes.boot_id(), group, shepherd
+        whose = job.key, job.owner, str(job.job_folder), processes.boot_id(), job.group, shepherd
         return cls(VERSION, *whose, [], since=time.time(), is_complete=False)
 
     def add(self, booked: Mapping[str, Sequence[Item]], present: Iterable[Item]) -> None:
@@ -72,6 +75,9 @@ class Record(Struct):
         self.given_as |= {key: (item.consumable or "", item.id) for key, item in given.items()}
         self.booked |= {name: [item.key or "" for item in own] for name, own in booked.items()}
         self.beside += tuple(item.key or "" for item in present)
+
+    def keys_of(self, consumables: Sequence[str]) -> list[str]:
+        return [key for key, (consumable, _) in self.given_as.items() if consumable in consumables]
 
     def holder(self, key: str, survivors: tuple[Process, ...]) -> Holder:
         booked_as = tuple(name for name, keys in self.booked.items() if key in keys)
@@ -86,7 +92,7 @@ class Record(Struct):
         if self.shepherd:
             return processes.identity(self.shepherd[0]) == self.shepherd
         with suppress(FileNotFoundError):  # Any other error leaves it unknown, and is raised.
-            return bool(os.stat(self.folder))
+            return bool(os.stat(self.copy or self.folder))
         return False
 
     def survivors(self, suspects: Iterable[int] = ()) -> list[int]:
@@ -95,7 +101,9 @@ class Record(Struct):
             return []
         if self.fence:
             return self.fence.inmates(suspects)
-        return processes.survivors(Path(self.folder), self.group, self.owner, suspects)
+        left = partial(processes.survivors, Path(self.folder), owner=self.owner, suspects=suspects)
+        # On a slave host each task has another group id, and we know only the first task's.
+        return left(self.group) or (left(0) if self.group and not self.shepherd else [])
 
 
 class Records:
@@ -133,21 +141,31 @@ class Records:
         return holders
 
     @contextmanager
-    def editing(self, job: ActiveJob) -> Iterator[Record]:
-        """The job's record, under the host's lock. It is saved unless the block raises."""
-        with self._locked() as is_still_locked:
+    def choosing(self, job: ActiveJob) -> Iterator[None]:
+        """One job at a time chooses items. Editing has another lock, since a driver may hang."""
+        with self._locked("claim.lock") as descriptor:
             self._restore(job.job_folder.parent)
+            yield
+            if not os.fstat(descriptor).st_nlink:  # Then another job may hold a new lock.
+                raise Busy(f"{self._folder} was deleted meanwhile")
+
+    @contextmanager
+    def editing(self, job: ActiveJob) -> Iterator[Record]:
+        """The job's record. It is saved unless the block raises."""
+        with self._locked():
+            if job.is_parallel_task:
+                self._restore(job.job_folder.parent)
             path, record = self._find(job)
             if not record:
                 self._sweep()
             before = msgspec.json.encode(record)
             yield (record := record or Record.new(job))
-            if not is_still_locked():  # Then another job may hold a new lock.
-                raise Busy(f"{self._folder} was deleted meanwhile")
-            if (content := msgspec.json.encode(record)) != before:
+            if msgspec.json.encode(record) != before:
                 with suppress(OSError):  # The service's unit may see the spool read-only.
-                    job.leave_note(path.name, content)
-                files.write_whole(path, content, durable=False)
+                    copied = replace(record, copy=str(job.note_path(path.name)))
+                    job.leave_note(path.name, msgspec.json.encode(copied))
+                    record.copy = copied.copy
+                files.write_whole(path, msgspec.json.encode(record), durable=False)
 
     def close(self, job: ActiveJob) -> None:
         """In the epilog. What is left in a fence could still open the job's devices."""
@@ -190,18 +208,18 @@ class Records:
         return next((found for found in own if found[1].is_running()), (path, None))
 
     def _read(self, path: Path) -> Record | None:
-        with suppress(FileNotFoundError):
-            if not path.stat().st_size:  # The host crashed before the file reached the disk.
-                return None
-        record = files.read_record(path, Record, VERSION)
+        try:
+            record = files.read_record(path, Record, VERSION)
+        except Error:
+            if time.time() - path.stat().st_mtime < time.clock_gettime(time.CLOCK_BOOTTIME):
+                raise
+            return None  # The host crashed before the file reached the disk, and the job with it.
         if record and record.fence and not record.fence.cgroups:
             record.fence.cgroups = earlier_releases.cgroups_of(self._host_dir, record.fence.name)
         return record
 
-    @contextmanager
-    def _locked(self) -> Iterator[Callable[[], bool]]:
-        with files.locked(files.make_folder(self._folder) / "claim.lock") as descriptor:
-            yield lambda: bool(os.fstat(descriptor).st_nlink)
+    def _locked(self, name: str = "records.lock") -> AbstractContextManager[int]:
+        return files.locked(files.make_folder(self._folder) / name)
 
     def _sweep(self) -> None:
         for path, record in self.all().items():

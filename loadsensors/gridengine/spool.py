@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -44,10 +45,10 @@ class ActiveJob:
         """`JOB.TASK`, where the task of a job that is no array is 1."""
         return self.job_folder.name
 
-    @property
+    @cached_property
     def attempt(self) -> str:
-        """It tells this try of the job from the others. The tasks of a parallel job share one."""
-        return f"{self.key}-{0 if self.is_parallel_task else self.shepherd}"
+        """A name for this try of the job. On a slave host no shepherd lasts as long as the job."""
+        return f"{self.key}-{time.time_ns() // 1000 if self.is_parallel_task else self.shepherd}"
 
     @property
     def number(self) -> int:

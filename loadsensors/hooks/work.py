@@ -50,9 +50,7 @@ def run(hook: Hook, services_config: Config | None = None) -> Answer:
     set_this_host(hook.host)
     logs.configure("info", "syslog")
     spool = ActiveJob(Path(hook.folder))
-    if hook.name == "task":
-        return _task_without_service(hook, spool)
-    work = _prolog if hook.name == "prolog" else _epilog
+    work = {"prolog": _prolog, "epilog": _epilog, "task": _task_without_service}[hook.name]
     return answer(hook.host_dir, spool, partial(work, hook, spool, services_config))
 
 
@@ -129,16 +127,15 @@ def _epilog(hook: Hook, spool: ActiveJob, services_config: Config | None) -> str
     return ""
 
 
-def _task_without_service(hook: Hook, task: ActiveJob) -> Answer:
+def _task_without_service(hook: Hook, task: ActiveJob, _: Config | None) -> str:
     """As the job's owner, who can claim nothing. The prolog or the sensor may have done so."""
-    manifest, record = Manifest.read(hook.host_dir), Records(hook.host_dir).of(task)
-    wants_nothing = task.requested is not None and task.requested.isdisjoint(manifest.consumables)
-    if not manifest.fences and record and record.is_complete:
-        return START, format_variables(record.variables), ""
-    if not manifest.fences and wants_nothing:
-        return START, format_variables(lifecycle.blanks(task, manifest, {})), ""
-    lacks = "be fenced" if manifest.fences else "get what its job asked for"
-    return WAIT, "", f"loadsensors: this task cannot {lacks}: no service answers on {hook.host}"
+    if (manifest := Manifest.read(hook.host_dir)).fences:
+        raise Busy("its task cannot be fenced, since no service answers")
+    if task.requested is not None and task.requested.isdisjoint(manifest.consumables):
+        return format_variables(lifecycle.blanks(task, manifest, {}))
+    if (record := Records(hook.host_dir).of(task)) and record.is_complete:
+        return format_variables(record.variables)
+    raise Busy("nothing is claimed for its task here, and no service answers; see doctor")
 
 
 def format_variables(variables: dict[str, str]) -> str:

@@ -92,13 +92,17 @@ def test_a_cell_that_moves_out_of_a_lease_stays_taken_until_that_lease_ends(lab,
     assert lab.free("right") == "c[2,4],r1" and right.cell("c3").reason == "fan"
 
 
-def test_pools_with_the_same_ids_are_apart_and_a_typo_in_one_moves_no_lease(lab, change):
-    lab.start(pools(left="c[1-2]", right="c[1-2]"))
+@pytest.mark.parametrize(("left", "unreadable"), [({}, ["left"]), ({"left": "c3"}, [])])
+def test_pools_with_the_same_ids_stay_apart(lab, change, left, unreadable):
+    both = pools(left="c[1-3]", right="c[1-3]")
+    lab.start(both)
     lease = lab.take("left", "c1")
-    assert lab.free("right") == "c[1-2]"
-    change(pools(right="c[1-2]"), ["left"])
-    change(pools(left="c[1-2]", right="c[1-2]"))
-    assert lab.rules.held(lease.id).pool == "left" and lab.free("right") == "c[1-2]"
+    lab.rules.drain(lab.rules.pool("left"), ["c2"], "smoking")
+    change(pools(**left, right="c[1-3]"), unreadable)
+    assert lab.free("right") == "c[1-3]" and lab.rules.pool_of(lease) is not lab.rules.pool("right")
+    lab.rules.resume(lab.rules.pool("right"), ["c2"])
+    change(both)
+    assert lab.free("left") == "c3"
 
 
 @pytest.mark.parametrize("step", [-DAY, DAY])

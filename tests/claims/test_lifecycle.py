@@ -14,9 +14,11 @@ import pytest
 from loadsensors.claims import Busy, Claimer, Grant, Job, Stage, lifecycle
 from loadsensors.claims.manifest import Manifest
 from loadsensors.claims.records import Records
+from loadsensors.errors import Error
 from loadsensors.gridengine.spool import ActiveJob, SlaveJob
 from loadsensors.hooks import work
 from loadsensors.hooks.client import START, WAIT
+from loadsensors.probes.devices import Devices
 from loadsensors.runtime.site import Site
 from loadsensors.testing import make_probe, sample
 from tests.support.jobs import details_of
@@ -240,3 +242,39 @@ def test_the_manifest_loses_a_probe_that_has_left_the_host(node):
     assert Manifest.read(node.host_dir).consumables == {"port"}
     Manifest.keep_only(node.host_dir, [])
     assert not (node.host_dir / "manifest.json").exists()
+
+
+def test_an_item_whose_release_the_config_has_lost_is_not_given_again(node):
+    class Wiped(Devices):
+        def release(self, job, ids):
+            pytest.fail("the epilog has no such probe")
+
+    node.probes = [replace(make_probe(Wiped, "port", ids="p[1-3]"), site=node.probes[0].site)]
+    node.start(job := node.job(1, port=1))
+    lifecycle.end(job, [], node.host_dir, lambda claimer: claimer)
+    assert "p1 is sick: job 1.1 was not released" in sample(node.probes[0])["port_trouble"]
+
+
+def test_a_record_that_a_crash_has_damaged_holds_no_job_back(node):
+    node.start(node.job(1, port=1))
+    (path,) = Records(node.host_dir).all()
+    path.write_bytes(bytes(100))
+    with pytest.raises(Error, match="is damaged"):
+        node.free()
+    os.utime(path, (0, 0))
+    assert node.start(node.job(2, port=3))["SGE_HGR_port"] == "p1 p2 p3"
+
+
+def test_a_requeued_parallel_job_does_not_revive_its_last_tries_record(node):
+    node.start(first := node.job(1, "1.node1", port=1))
+    node.popen("/bin/sleep", "60", env={"SGE_JOB_SPOOL_DIR": str(first.spool.folder)})
+    shutil.rmtree(first.spool.job_folder)
+    assert node.start(node.job(1, "1.node1", port=1))["SGE_HGR_port"] == "p2"
+    assert "p1 is busy: job 1.1 is gone" in sample(node.probes[0])["port_trouble"]
+
+
+def test_a_job_that_asks_for_nothing_does_not_wait_for_a_claim_that_hangs(fenced):
+    fenced.free()
+    with Records(fenced.host_dir).choosing(fenced.job(1, fpga=1).spool):
+        fenced.start(job := fenced.job(2), job.spool.shepherd)
+    assert fenced.shepherds[2].communicate("\n")[0] == ""

@@ -1,9 +1,11 @@
 """Cells that the config lists under another pool than the ledger does. No I/O.
 
-Two pools may have cells of the same name, so a cell has moved only once its pool no longer has it.
+A cell has moved once its pool no longer has it, and another pool has. But two pools may use the
+same ids for different hardware. Ids that two pools have ever had at once never move between them.
 """
 
 from collections.abc import Collection, Iterable, Mapping
+from itertools import combinations
 
 from msgspec.structs import replace
 
@@ -13,20 +15,31 @@ from loadsensors.cellserver.leases import calendar
 
 
 class Moves:
-    def __init__(self, pools: Mapping[str, Pool], unreadable: Collection[str] = ()) -> None:
-        """The `unreadable` pools have a fault in the config, and have not left it."""
-        self._pools, self._unreadable = pools, unreadable
+    def __init__(
+        self,
+        pools: Mapping[str, Pool],
+        unreadable: Collection[str],
+        shared: Mapping[str, list[str]],
+    ) -> None:
+        """The `unreadable` pools have a fault in the config. `shared` is that of the last Moves."""
+        self._pools, self.unreadable = pools, unreadable
+        #: By pair of pools, the ids that both have had at once.
+        self.shared = {pair: set(cells) for pair, cells in shared.items()}
+        for one, other in combinations(pools, 2):
+            if both := pools[one].known & pools[other].known:
+                self.shared.setdefault(_pair(one, other), set()).update(both)
 
     def homes(self, pool: str, cell: str) -> list[str]:
-        """The pools that list the cell now, if it has left `pool`."""
+        """The pools that the cell has moved to, if it has left `pool`."""
         if pool in self._pools and cell in self._pools[pool].known:
             return []
-        return [name for name, settings in self._pools.items() if cell in settings.known]
+        listing = (name for name, settings in self._pools.items() if cell in settings.known)
+        return [name for name in listing if cell not in self.shared.get(_pair(pool, name), ())]
 
     def carried(self, lease: Lease) -> Lease | None:
         """The lease or booking in its new pool, if all of its cells have moved there."""
         homes = {tuple(self.homes(lease.pool, cell)) for cell in lease.cells}
-        if lease.pool in self._unreadable or lease.id.startswith(calendar.RESERVATION):
+        if lease.pool in self.unreadable or lease.id.startswith(calendar.RESERVATION):
             return None
         if len(homes) != 1 or len(home := homes.pop()) != 1:
             return None
@@ -42,3 +55,7 @@ class Moves:
                 for home in self.homes(lease.pool, cell):
                     found.setdefault(home, {})[cell] = lease
         return found
+
+
+def _pair(one: str, other: str) -> str:
+    return " ".join(sorted([one, other]))

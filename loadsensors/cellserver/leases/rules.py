@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 
+import msgspec
 from msgspec.structs import replace
 
 from loadsensors.cells.model import Code, Lease
@@ -21,6 +22,7 @@ from loadsensors.text import excerpt, ranges, suggest
 
 #: After the server was away, each holder has this long to renew, or its own term if shorter.
 GRACE = 300.0
+SHARED_IDS = "shared ids"
 
 
 class LeaseRules:
@@ -47,7 +49,9 @@ class LeaseRules:
         self, pools: Mapping[str, Pool], unreadable: Collection[str] = ()
     ) -> list[PoolState]:
         """Returns the pools that are new, other than they were, or gone."""
-        self._moves = Moves(pools, unreadable)
+        memos = self.ledger.memos(SHARED_IDS).items()
+        shared = {pair: msgspec.json.decode(cells, type=list[str]) for pair, cells in memos}
+        self._moves = Moves(pools, unreadable, shared)
         touched = [self.pools.pop(name) for name in self.pools.keys() - pools.keys()]
         for name, settings in pools.items():
             if name not in self.pools:
@@ -65,6 +69,10 @@ class LeaseRules:
         self._withhold_moved_cells()
         with suppress(Unavailable):  # Their cells are withheld all the same.
             self._carry_moved_leases()
+            for pair, cells in self._moves.shared.items():
+                if len(cells) > len(shared.get(pair, ())):
+                    with self.ledger.transaction():
+                        self.ledger.set_memo(SHARED_IDS, pair, sorted(cells))
         for pool in touched:
             self.changed(pool)
         return touched
@@ -372,7 +380,8 @@ class LeaseRules:
             for cell in cells:
                 self.ledger.set_drained(pool, cell, drained)
             for former, cell, _ in self.ledger.drains() if cells else ():
-                if cell in cells and pool in self._moves.homes(former, cell):
+                has_moved = cell in cells and pool in self._moves.homes(former, cell)
+                if has_moved and former not in self._moves.unreadable:
                     self.ledger.set_drained(former, cell, None)
 
         self.change(ending or [], [], write)
