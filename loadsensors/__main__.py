@@ -7,7 +7,7 @@ from importlib import import_module
 # The launchers and units ask for these by name, so that they never pay for importing click.
 PROGRAMS = {
     "_sensor": "loadsensors.sensor.main",
-    "_hook": "loadsensors.hooks.client",
+    "_hook": "loadsensors.hooks.work",
     "_jsv": "loadsensors.hooks.jsv",
     "_withdraw": "loadsensors.qos.orders",
 }

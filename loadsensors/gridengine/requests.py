@@ -20,7 +20,7 @@ PER_JOB, PER_HOST = "2", "3"
 #: JRS_scope: whom `qsub -scope` made a request for.
 WHOLE_JOB, MASTER, SLAVES = "0", "1", "2"
 MOST_LISTED = 500
-_READ = (
+_READ = xml.any_of(
     "JB_job_number",
     "JB_owner",
     "JB_submission_time",

@@ -1,7 +1,7 @@
 """The XML of qstat and qhost, which is not always XML. One job must not hide all the others."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from xml.etree import ElementTree
 
@@ -24,11 +24,14 @@ def parse(text: str, root: str) -> ElementTree.Element:
     return element
 
 
-def parts(text: str, root: str, tags: Iterable[str]) -> Iterator[ElementTree.Element]:
-    """Just the elements with these tags, in order. What lies between them may be anything."""
+def any_of(*tags: str) -> re.Pattern[str]:
+    return re.compile(rf"<({'|'.join(tags)})>.*?</\1>", re.DOTALL)
+
+
+def parts(text: str, root: str, wanted: re.Pattern[str]) -> Iterator[ElementTree.Element]:
+    """Just the elements that `any_of` has named, in order. Anything may lie between them."""
     if f"<{root}" not in text[:300] or not text.rstrip().endswith(f"</{root}>"):
         parse(text, root)  # It says what came instead.
-    wanted = re.compile(rf"<({'|'.join(tags)})>.*?</\1>", re.DOTALL)
     return iter(_element(f"<all>{''.join(each[0] for each in wanted.finditer(text))}</all>"))
 
 

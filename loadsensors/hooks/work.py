@@ -1,5 +1,6 @@
 """The work of the prolog and the epilog, in the hook's own process or in a child of the service."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
@@ -16,10 +17,15 @@ from loadsensors.gridengine import requests
 from loadsensors.gridengine.hosts import set_this_host
 from loadsensors.gridengine.spool import ActiveJob
 from loadsensors.gridengine.wire import granted_variable
-from loadsensors.hooks.client import REFUSE, START, WAIT, Answer
 from loadsensors.probes.placement import as_here, is_placed_here
 from loadsensors.runtime import files, logs
+from loadsensors.runtime.children import discard_output
 from loadsensors.text import printable
+
+#: Exit statuses that no broken install gives by accident.
+START, WAIT, REFUSE = 75, 76, 77
+#: The status, and a text for the launcher. Unless the job starts, that is a line for its owner.
+Answer = tuple[int, str]
 
 
 class Hook(NamedTuple):
@@ -46,6 +52,14 @@ class NeedsOwnProcess(Exception):
     """A site's claimer keeps the process that it was written for, outside the service's sandbox."""
 
 
+def main(*arguments: str) -> int:
+    launcher = os.dup(1)
+    discard_output()
+    status, text = run(Hook(*arguments))
+    os.write(launcher, os.fsencode(text))
+    return status
+
+
 def run(hook: Hook, services_config: Config | None = None) -> Answer:
     set_this_host(hook.host)
     logs.configure("info", "syslog")
@@ -57,7 +71,7 @@ def run(hook: Hook, services_config: Config | None = None) -> Answer:
 def answer(host_dir: Path, spool: ActiveJob, work: Callable[[], str]) -> Answer:
     """Turns a failure into a line for the job's owner, and a note for doctor."""
     try:
-        return START, work(), ""
+        return START, work()
     except NeedsOwnProcess:
         raise
     except Exception as error:
@@ -70,7 +84,7 @@ def answer(host_dir: Path, spool: ActiveJob, work: Callable[[], str]) -> Answer:
         if not isinstance(error, Busy | Refused):
             trace = {} if isinstance(error, Error | OSError) else {"exc_info": True}
             logs.error("hook failed", job=spool.key, reason=describe(error), **trace)
-    return status, "", printable(f"loadsensors: on {host_dir.name}, job {spool.key} {outcome}")
+    return status, printable(f"loadsensors: on {host_dir.name}, job {spool.key} {outcome}")
 
 
 def starting(spool: ActiveJob) -> Job:

@@ -84,7 +84,7 @@ class Request(Struct):
     """A client's one message to the service."""
 
     want: Literal["readings", "snapshot", "hook"]
-    #: Of a hook, as `hooks.client` encodes them.
+    #: Of a hook, as loadsensors-client encodes them.
     arguments: str = ""
 
 

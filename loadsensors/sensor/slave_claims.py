@@ -51,5 +51,5 @@ def claim(config: Config, folders: list[Path]) -> bool:
         if own and not any(row.is_master for row in own):
             facts = {"job_owner": own[0].owner, "host": host, "host_slots": str(len(own))}
             spool = SlaveJob(folder, facts)
-            failures.append(work.answer(host_dir, spool, partial(start, spool))[2])
+            failures.append(work.answer(host_dir, spool, partial(start, spool))[0] != work.START)
     return not any(failures)

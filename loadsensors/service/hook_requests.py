@@ -18,8 +18,7 @@ from loadsensors.gridengine import install, processes
 from loadsensors.gridengine.hosts import same_host
 from loadsensors.gridengine.spool import ActiveJob
 from loadsensors.hooks import work
-from loadsensors.hooks.client import REFUSE, WAIT, Answer
-from loadsensors.hooks.work import Hook
+from loadsensors.hooks.work import REFUSE, WAIT, Answer, Hook
 from loadsensors.runtime.loop import Loop
 from loadsensors.runtime.sockets import Peer
 from loadsensors.runtime.supervisor import Errand
@@ -45,7 +44,7 @@ def begin(
 
     def tell(outcome: Answer | Error | None) -> None:
         if isinstance(outcome, Error):
-            outcome = WAIT, "", f"loadsensors: the service's helper: {outcome}"
+            outcome = WAIT, f"loadsensors: the service's helper: {outcome}"
         reply(b"".join(os.fsencode(f"{part}\0") for part in outcome or ()))
 
     errand: Errand[Answer | None] = Errand(loop, "hook", Answer | None, tell)  # type: ignore[arg-type]
@@ -85,7 +84,7 @@ def _would_agree(config: Config, hook: Hook) -> bool:
 def _task(config: Config, peer: Peer, folder: str) -> Answer:
     """A task of a parallel job gets no prolog, and its starter runs as the job's owner."""
     if not (task := _callers_task(peer, folder, config.site.host)):
-        return REFUSE, "", "loadsensors: the caller is not that task of a parallel job"
+        return REFUSE, "loadsensors: the caller is not that task of a parallel job"
     host_dir, job = config.site.host_dir, work.starting(task)
 
     def start() -> str:

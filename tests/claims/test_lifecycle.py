@@ -17,7 +17,7 @@ from loadsensors.claims.records import Records
 from loadsensors.errors import Error
 from loadsensors.gridengine.spool import ActiveJob, SlaveJob
 from loadsensors.hooks import work
-from loadsensors.hooks.client import START, WAIT
+from loadsensors.hooks.work import START, WAIT
 from loadsensors.probes.devices import Devices
 from loadsensors.runtime.site import Site
 from loadsensors.testing import make_probe, sample
@@ -182,7 +182,7 @@ def test_a_slave_hosts_tasks_share_what_was_claimed_before_the_first(node):
     assert without_service()[0] == WAIT
     node.start(Job(SlaveJob(task.spool.job_folder, facts), task.details))
     assert node.start(task)["SGE_HGR_port"] == "p1 p2" and node.free() == 1
-    assert without_service() == (START, "SGE_HGR_port=p1 p2\nPORTS=p1,p2", "")
+    assert without_service() == (START, "SGE_HGR_port=p1 p2\nPORTS=p1,p2")
     shutil.rmtree(task.spool.job_folder)
     assert node.free() == 3
 
