@@ -15,6 +15,9 @@ from loadsensors.runtime import cgroups
 from loadsensors.runtime.cgroups import Cgroup
 from loadsensors.runtime.device_nodes import Span
 
+#: On a slave host a fence's name ends in a time, which is larger than any process id.
+PID_LIMIT = 2**22
+
 
 class Fence(Struct):
     #: Of its cgroups.
@@ -36,24 +39,35 @@ class Fence(Struct):
                 Path(path).rmdir()
 
 
-def plan(job: ActiveJob, denied: list[Span]) -> Fence | None:
-    name = job.scope.name if job.scope else f"loadsensors-{job.attempt}"
-    return Fence(name, denied) if denied else None
+def name_for(job: ActiveJob) -> str:
+    return job.scope.name if job.scope else f"loadsensors-{job.attempt}"
+
+
+def move_shepherd(job: ActiveJob) -> None:
+    """Into the cgroup that `put_up` will make a fence of. If this fails, `put_up` says why."""
+    with suppress(Error, OSError):
+        own = cgroups.of(job.shepherd)
+        if not job.scope and own.path.name != name_for(job):
+            _remove_abandoned(own)
+            (cgroup := own.at(own.path / name_for(job))).folder.mkdir(0o755)
+            cgroup.take(job.shepherd)
 
 
 def put_up(host_dir: Path, job: ActiveJob, fence: Fence, caller: int) -> Cgroup | None:
-    """Returns the cgroup that the caller has yet to enter."""
+    """Returns the cgroup that the caller must be in."""
     with _pausing_host(host_dir, caller):
         own = cgroups.of(caller)
-        if processes.is_within(fence.name, own.path.parts):
-            return None
         if job.scope and not own.is_v2:
             raise Error("under cgroup v1 it needs ENABLE_SYSTEMD=false in execd_params")
-        # systemd will move the job to its scope, and takes over a cgroup that is there already.
-        cgroup = own.at(own.mount / job.scope if job.scope else own.path / fence.name)
+        if job.scope:  # systemd will move the job there, and takes over a cgroup that exists.
+            cgroup = own.at(own.mount / job.scope)
+        else:
+            cgroup = own if own.path.name == fence.name else own.at(own.path / fence.name)
         # systemd may have removed it, while it was empty between two tasks.
         if str(cgroup.path) not in fence.cgroups or not cgroup.folder.exists():
-            _make(cgroup, fence.denied)
+            if cgroup != own:
+                _make(cgroup)
+            cgroup.deny(fence.denied)
             fence.cgroups = list(dict.fromkeys([*fence.cgroups, str(cgroup.path)]))
         return None if job.scope else cgroup
 
@@ -66,17 +80,21 @@ def enter(host_dir: Path, job: ActiveJob, cgroup: Cgroup, caller: int) -> None:
                 cgroup.take(pid)
 
 
-def _make(cgroup: Cgroup, denied: list[Span]) -> None:
+def _make(cgroup: Cgroup) -> None:
     if cgroup.folder.exists():  # It may deny what this job is given.
         if cgroups.members(cgroup.folder):
             raise Busy(f"the job's last try has left processes in {cgroup.path}")
         cgroup.folder.rmdir()
     cgroup.folder.mkdir(0o755, parents=True)
-    try:
-        cgroup.deny(denied)
-    except (Error, OSError):
-        cgroup.folder.rmdir()
-        raise
+
+
+def _remove_abandoned(parent: Cgroup) -> None:
+    """No record names the cgroup of a job whose prolog failed, or was killed."""
+    for folder in parent.folder.glob("loadsensors-*-[0-9]*"):
+        with suppress(OSError, ValueError):  # The kernel keeps a cgroup that has processes.
+            shepherd = int(folder.name.rpartition("-")[2])
+            if shepherd < PID_LIMIT and not processes.start_time(shepherd):
+                folder.rmdir()
 
 
 @contextmanager

@@ -6,10 +6,12 @@ The epilog also runs after a prolog that failed, so `end` is what makes the clai
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from threading import Thread
 from typing import NamedTuple
 
 from loadsensors.claims import earlier_releases, failed_starts, fence
 from loadsensors.claims.contract import Claimer, Grant, Job, Stage
+from loadsensors.claims.fence import Fence
 from loadsensors.claims.health import Health
 from loadsensors.claims.manifest import Manifest
 from loadsensors.claims.records import Records
@@ -32,6 +34,8 @@ class Started(NamedTuple):
 def start(job: Job, claimers: Sequence[Claimer], host_dir: Path, caller: int | None) -> Started:
     """`caller` is the process that will start the job, and so must enter the job's fence."""
     records, granted, served = Records(host_dir), dict[str, str](), list[Claimer]()
+    if caller and any(claimer.stage is Stage.HOST for claimer in claimers):
+        _ask_qmaster_while_moving(job, host_dir)
     for claimer in sorted(claimers, key=lambda claimer: claimer.stage):
         if grant := _claim(claimer, job, records):
             served.append(claimer)
@@ -39,12 +43,14 @@ def start(job: Job, claimers: Sequence[Claimer], host_dir: Path, caller: int | N
             granted |= grant.variables
 
     manifest, record = Manifest.read(host_dir), records.of(job.spool)
-    cgroup, denied = None, manifest.denied(but=record.nodes if record else ())
-    if record or denied:
+    cgroup = None
+    if record or manifest.fences:
         with records.editing(job.spool) as record:
             if not record.is_complete:
                 record.variables = blanks(job.spool, manifest, granted) | record.variables
-                record.fence, record.is_complete = fence.plan(job.spool, denied), True
+                if manifest.fences:
+                    record.fence = Fence(fence.name_for(job.spool), manifest.denied(record.nodes))
+                record.is_complete = True
             record.group = record.group or job.spool.group  # On a slave host, the first task's.
             if record.fence and caller:
                 cgroup = fence.put_up(host_dir, job.spool, record.fence, caller)
@@ -87,6 +93,16 @@ def blanks(job: ActiveJob, manifest: Manifest, granted: Mapping[str, str]) -> di
         return ours
     # The job has ids of another RSMAP, which may be the site's own way to give out the same GPUs.
     return {name: value for name, value in ours.items() if name.startswith(GRANTED)}
+
+
+def _ask_qmaster_while_moving(job: Job, host_dir: Path) -> None:
+    """The kernel takes about 10 ms to move a process, and qmaster as long to describe the job."""
+    if not job.spool.is_parallel_task and Manifest.read(host_dir).fences:
+        (moving := Thread(target=fence.move_shepherd, args=[job.spool])).start()
+        try:
+            job.details()
+        finally:
+            moving.join()
 
 
 def _take_out_of_service(job: ActiveJob, probe: str, host_dir: Path, reason: str) -> None:

@@ -73,12 +73,12 @@ class Manifest(Struct):
     def blanks(self) -> dict[str, str]:
         return {n: value for entry in self.probes.values() for n, value in entry.variables.items()}
 
-    def denied(self, but: Iterable[Node] = ()) -> list[Span]:
+    def denied(self, given: Iterable[Node] = ()) -> list[Span]:
         fenced = (span for entry in self.probes.values() for span in entry.denied or ())
         nodes = {
             Node(s.type, s.major, minor) for s in fenced for minor in range(s.first, s.last + 1)
         }
-        return spans(nodes.difference(but))
+        return spans(nodes.difference(given))
 
     def recent_fence_failure(self) -> str | None:
         at, reason = self.fence_failure or (0, None)
