@@ -4,7 +4,8 @@ The epilog also runs after a prolog that failed, so `end` is what makes the clai
 `start` may run twice for one job, as when the service is restarted half-way.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from threading import Thread
 from typing import NamedTuple
@@ -34,13 +35,12 @@ class Started(NamedTuple):
 def start(job: Job, claimers: Sequence[Claimer], host_dir: Path, caller: int | None) -> Started:
     """`caller` is the process that will start the job, and so must enter the job's fence."""
     records, granted, served = Records(host_dir), dict[str, str](), list[Claimer]()
-    if caller and any(claimer.stage is Stage.HOST for claimer in claimers):
-        _ask_qmaster_while_moving(job, host_dir)
-    for claimer in sorted(claimers, key=lambda claimer: claimer.stage):
-        if grant := _claim(claimer, job, records):
-            served.append(claimer)
-            granted |= {granted_variable(name): " ".join(ids) for name, ids in grant.ids.items()}
-            granted |= grant.variables
+    with _moving_shepherd(job.spool, host_dir, caller):
+        for claimer in sorted(claimers, key=lambda claimer: claimer.stage):
+            if grant := _claim(claimer, job, records):
+                served.append(claimer)
+                granted |= {granted_variable(n): " ".join(ids) for n, ids in grant.ids.items()}
+                granted |= grant.variables
 
     manifest, record = Manifest.read(host_dir), records.of(job.spool)
     cgroup = None
@@ -95,13 +95,16 @@ def blanks(job: ActiveJob, manifest: Manifest, granted: Mapping[str, str]) -> di
     return {name: value for name, value in ours.items() if name.startswith(GRANTED)}
 
 
-def _ask_qmaster_while_moving(job: Job, host_dir: Path) -> None:
-    """The kernel takes about 10 ms to move a process, and qmaster as long to describe the job."""
-    if not job.spool.is_parallel_task and Manifest.read(host_dir).fences:
-        (moving := Thread(target=fence.move_shepherd, args=[job.spool])).start()
-        try:
-            job.details()
-        finally:
+@contextmanager
+def _moving_shepherd(job: ActiveJob, host_dir: Path, caller: int | None) -> Iterator[None]:
+    """Moving a process to a cgroup takes as long as the claims, so both are done at once."""
+    moving = Thread(target=fence.move_shepherd, args=[job])
+    if caller and not job.is_parallel_task and Manifest.read(host_dir).fences:
+        moving.start()
+    try:
+        yield
+    finally:
+        if moving.ident:
             moving.join()
 
 

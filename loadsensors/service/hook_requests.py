@@ -23,7 +23,7 @@ from loadsensors.runtime.loop import Loop
 from loadsensors.runtime.sockets import Peer
 from loadsensors.runtime.supervisor import Errand
 
-#: The prolog's launcher waits for 60 s.
+#: A second less than loadsensors-client waits.
 TIMEOUT = 58.0
 PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 

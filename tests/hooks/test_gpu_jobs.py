@@ -128,7 +128,7 @@ def test_a_job_keeps_its_gpus_when_the_run_dir_is_deleted(ready):
 def test_a_task_on_the_master_host_cannot_claim_again(ready):
     ready.serve("node1")
     wait_for(lambda: list(ready.dir.glob("run/node1/*.sock")))
-    again = f"{ready.programs}/loadsensors-client task node1 {ready.dir}/run $SGE_JOB_SPOOL_DIR"
+    again = f"{ready.programs}/loadsensors-client - task node1 {ready.dir}/run $SGE_JOB_SPOOL_DIR"
     arguments = "-pe", "mpi", "2", "-l", "gpu=1,h=node1"
     assert "SGE_HGR_gpu=0 1" in ready.runs(*arguments, script=f"qrsh -inherit node1 '{again}'")
 
@@ -249,7 +249,7 @@ def test_each_host_of_a_parallel_job_gives_its_tasks_its_own_gpus(ready):
     wait_for(lambda: "active_jobs" in ready.output(job), 40)
     *lines, folder = ready.output(job).splitlines()
     assert lines == [master, slave, slave]
-    task = ready.programs / "loadsensors-client", "task", "node2", ready.dir / "run", folder
+    task = ready.programs / "loadsensors-client", "-", "task", "node2", ready.dir / "run", folder
     impostor = ready.run(*task, host="node2", user="alice", check=False)
     assert impostor.returncode == 77 and "the caller is not that task" in impostor.stdout
     ready.wait_for_values("node2", gpu="2")
