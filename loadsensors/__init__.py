@@ -1,3 +1,3 @@
 """A load-sensor agent for Grid Engine."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -1,3 +1,4 @@
+import os
 import shutil
 import tempfile
 import textwrap
@@ -7,7 +8,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.support import programs
+from loadsensors.runtime import files
+from tests.support import programs, waiting
 from tests.support.cell_server import CellServer
 from tests.support.cluster import missing_requirement
 from tests.support.forks import IS_OCS
@@ -16,6 +18,18 @@ from tests.support.site import Site
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+waiting.longest_pause = 0.4
+
+
+#: Names a folder for what all workers share.
+SHARED_FOLDER = "LOADSENSORS_TESTS_FOLDER"
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):
+        os.environ[SHARED_FOLDER] = folder = tempfile.mkdtemp(prefix="loadsensors-", dir="/tmp")
+        os.chmod(folder, 0o755)
+        config.add_cleanup(lambda: shutil.rmtree(folder))
 
 
 def pytest_collection_modifyitems(items):
@@ -57,9 +71,12 @@ def nvml(tmp_path):
 @pytest.fixture(scope="session")
 def installed():
     """The folder of a real install's programs, which every user can run."""
-    prefix = Path(tempfile.mkdtemp(prefix="loadsensors-", dir="/tmp"))
-    yield programs.install(prefix)
-    shutil.rmtree(prefix)
+    folder = Path(os.environ[SHARED_FOLDER])
+    with files.locked(folder / "lock"):
+        if not (folder / "done").exists():
+            programs.install(folder / "install")
+            (folder / "done").touch()
+    return folder / "install/bin"
 
 
 @pytest.fixture

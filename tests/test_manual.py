@@ -34,6 +34,7 @@ def test_each_link_has_its_target(page):
             ]
 
 
+@pytest.mark.packaging
 def test_the_readmes_commands_start_the_demo_print_a_report_and_run_what_ci_runs(tmp_path):
     demo, install, test = shell_blocks("README.md")
     assert demo == "tests/run demo\n"

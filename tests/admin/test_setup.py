@@ -156,7 +156,7 @@ def test_a_tag_keeps_what_a_host_inherits_from_its_group(site):
 
 
 def test_an_install_that_others_can_write_is_refused(site):
-    site.programs = programs.install(site.dir / "install")
+    site.programs = programs.copy_install(site.programs, site.dir / "install")
     site.configure(CONFIG)
     (library,) = site.dir.glob("install/lib/*/site-packages/yaml/nodes.py")
     for path in (site.programs / "loadsensors-prolog", library, site.dir / "install"):

@@ -8,9 +8,9 @@ from tests.support.waiting import wait_for
 
 
 def why(site, job):
-    """As a user, on a host that is no admin host."""
-    if "node1" in site.qconf("-sh").split():
-        site.qconf("-dh", "node1")
+    """As a user, on a submit host that is no admin host."""
+    site.run("qconf", "-dh", "node1", check=False)
+    site.run("qconf", "-as", "node1", check=False)
     return site.loadsensors("why", job, host="node1", user="bob").stdout
 
 

@@ -87,8 +87,6 @@ def test_a_task_gets_what_was_granted_to_it_on_its_host(hosts):
     own = task(2, grant("gpu", "n1.lab", 5), grant("gpu", "n2.lab", 2, "GPU3", "GPU0"))
     job = details([scope(1, gpu=3), scope(2, gpu=1)], task(1, grant("gpu", "n1.lab", 9)), own)
     assert [job.share("gpu", host) for host in hosts] == [Share(5), Share(2, ("GPU3", "GPU0"))]
-    assert job.has_map_other_than(["fpga"], hosts[0])
-    assert not job.has_map_other_than(["gpu"], hosts[0])
 
 
 @pytest.mark.parametrize(

@@ -81,3 +81,44 @@ def test_old_hooks_and_clients_work_with_a_new_server_and_then_new_hooks(release
     site.cell_server.kill()
     site.loadsensors("setup", "--remove", "--apply")
     assert site.configuration() == before
+
+
+def test_running_jobs_keep_what_they_have_across_an_upgrade_and_give_it_back(
+    released, start_cluster, request
+):
+    site = start_cluster(cgroups="v2")
+    (current := site.dir / "current").symlink_to(released)
+    new, site.programs = site.programs, current
+    site.add_gpus(node1=3, node2=2)
+    site.add_pe("mpi", "$round_robin")
+    has_fence = "0.1.0" not in request.node.name
+    site.add_pool(POOL, f"probes: {{gpu: {{kind: gpu{', fence: true' * has_fence}}}}}")
+    services = [site.serve(host) for host in site.nodes]
+    wait_for(lambda: len(list(site.dir.glob("run/*/service.v1.sock"))) == 2)
+    go, show = site.home / "go", "qrsh -inherit $host 'echo $SGE_HGR_gpu'"
+    tasks = f"for host in node1 node2; do {show}; done"
+    job = site.submit(
+        f"{tasks}; until [ -e {go} ]; do sleep 0.1; done; {tasks}",
+        *("-pe", "mpi", "2", "-masterq", "all.q@node1", "-l", "gpu=1,cells_ids=c6"),
+    )
+    wait_for(lambda: site.output(job) == "0\n0\n", 60)
+
+    current.unlink()
+    current.symlink_to(new)
+    for service in (*services, site.cell_server):
+        service.terminate()
+        service.wait()
+    site.start_cell_server()
+    for host in site.nodes:
+        site.serve(host)
+        wait_for((site.dir / f"run/{host}/manifest.json").exists)
+    assert site.runs("-l", "gpu=2,h=node1", script="echo $SGE_HGR_gpu") == "1 2"
+    assert site.runs("-l", "gpu=1,h=node2", script="echo $SGE_HGR_gpu") == "1"
+
+    go.touch()
+    wait_for(lambda: site.state(job) is None, 60)
+    assert site.output(job) == "0\n0\n0\n0\n"
+    assert [use.outcome for use in site.cells.history(ids="c6").uses] == ["finished"]
+    site.wait_for_values("node1", gpu_free="3")
+    site.wait_for_values("node2", gpu_free="2")
+    wait_for(lambda: not site.cgroups.children())

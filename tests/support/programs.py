@@ -129,6 +129,14 @@ def install(prefix, checkout=CHECKOUT):
     return prefix / "bin"
 
 
+def copy_install(programs, prefix):
+    """For a test that changes an install. It is much quicker than `install`."""
+    subprocess.run(["cp", "-aT", programs.parent, prefix], check=True)
+    for path in (prefix / "bin").glob("loadsensors*"):
+        path.write_text(path.read_text().replace(str(programs), str(prefix / "bin")))
+    return prefix / "bin"
+
+
 def add_to_install(prefix, source):
     pip = [sys.executable, "-m", "pip", "--quiet"]
     build = ["wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", source, source]

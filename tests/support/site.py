@@ -9,7 +9,7 @@ from loadsensors.cells.client import Client
 from .cluster import Cluster
 from .forks import FORK
 from .nvml import FakeNvml
-from .programs import add_to_install, install, write
+from .programs import add_to_install, copy_install, write
 from .waiting import wait_for
 
 
@@ -80,7 +80,7 @@ class Site(Cluster):
     def add_package(self, modules, **kinds):
         """Installs a site's own package with pip, beside a copy of our install."""
         prefix, source = self.dir / "install", self.dir / "package"
-        self.programs = install(prefix)
+        self.programs = copy_install(self.programs, prefix)
         source.mkdir()
         for name, text in modules.items():
             write(source / f"{name}.py", text)
