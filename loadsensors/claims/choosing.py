@@ -35,7 +35,7 @@ def choose(inventory: Inventory, verdicts: list[Verdict], job: Job) -> dict[str,
 
 
 def _granted(inventory: Inventory, name: str, share: Share, own: list[Verdict]) -> list[Verdict]:
-    """Of an RSMAP, the scheduler has chosen."""
+    """For an RSMAP, only the items whose ids the scheduler has granted."""
     if not share.ids:
         return own
     known = {id: each for each in own for id in (each.item.id, each.item.key or "")}

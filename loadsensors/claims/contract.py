@@ -37,7 +37,7 @@ class Needs:
     advice: str = ""
     #: A variable that its `submit` sets on the other jobs that it claims for.
     mark: str | None = None
-    #: Where one of these globs finds a file, it claims for every job, even before it has sampled.
+    #: If one of these globs finds a file, the prolog runs for every job, even before any sample.
     signs: tuple[str, ...] = ()
     #: For its own use, and not for requests.
     complexes: tuple[Complex, ...] = ()
@@ -105,7 +105,7 @@ class Claimer:
         return type(self).release is not Claimer.release
 
     def needs(self) -> Needs | None:
-        """None if, with its options, it hands out nothing."""
+        """None if its options say that it hands out nothing."""
         return Needs(gives=(self.name,))
 
     def submit(self, submission: Submission) -> None:

@@ -62,7 +62,7 @@ class Inventory(Probe, Claimer):
         return {}
 
     def objection(self, item: Item, job: Job) -> str | None:
-        """Why it is not what the job asked for, as in `has 16G`."""
+        """Why the item is not what the job asked for, as in `has 16G`."""
         return None
 
     def approve(self, chosen: Sequence[Item], job: Job) -> None:
@@ -102,7 +102,7 @@ class Inventory(Probe, Claimer):
 
     @property
     def has_own_keys(self) -> bool:
-        """Else its items' keys change with its name."""
+        """False if its items' keys contain the probe's name, and so change when it is renamed."""
         return False
 
     @property
@@ -213,7 +213,7 @@ class Inventory(Probe, Claimer):
         return False
 
     def observed(self, verdicts: list[Verdict]) -> list[Verdict]:
-        """With what only a series of samples can tell."""
+        """The verdicts, with what only a series of samples shows, such as an idle GPU."""
         return verdicts
 
     def explain(self) -> Iterator[str]:

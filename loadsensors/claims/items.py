@@ -13,11 +13,11 @@ class Item(Struct):
     id: str
     #: What is wrong with it.
     fault: str | None = None
-    #: Who has it, by what the item itself shows. That counts while no job was given it.
+    #: Who uses it, as the item itself shows. This matters only while no job has the item.
     used_by: str | None = None
     #: What could not be learned, and is needed to call it free.
     doubt: str | None = None
-    #: What tells it from every other thing of the host, for good. Default: the probe and `id`.
+    #: A name that no other thing of the host ever has. Default: the probe and `id`.
     key: str | None = None
     #: Default: the probe's name.
     consumable: str | None = None
@@ -57,7 +57,7 @@ class Holder(Struct, frozen=True):
     beside: tuple[str, ...] = ()
 
     def has(self, process: Process) -> bool:
-        """Without a fence, it goes by what the process says, and in doubt is true."""
+        """Whether the process is the job's. Without a fence, an unknown process counts as its."""
         if self.fence and process.name:
             return is_within(self.fence, process.cgroups)
         return process.user in (None, self.owner) and process.job in (None, self.job.split(".")[0])
@@ -93,7 +93,7 @@ class Verdict(Struct, frozen=True):
     is_idle: bool = False
 
     def is_offered_as(self, consumable: str) -> bool:
-        """A job's item stays booked even once it is sick, and would else cost a healthy one."""
+        """The scheduler subtracts a job's item even if it is sick, so the capacity counts it."""
         if self.holder and not self.holder.survivors:
             return consumable in (self.holder.booked_as or [self.item.consumable])
         return self.state is State.FREE

@@ -153,14 +153,12 @@ class Records:
     def editing(self, job: ActiveJob) -> Iterator[Record]:
         """The job's record. It is saved unless the block raises."""
         with self._locked():
-            if job.is_parallel_task:
-                self._restore(job.job_folder.parent)
             path, record = self._find(job)
             if not record:
                 self._sweep()
             before = msgspec.json.encode(record)
             yield (record := record or Record.new(job))
-            if msgspec.json.encode(record) != before:
+            if msgspec.json.encode(record) != before or not path.exists():
                 with suppress(OSError):  # The service's unit may see the spool read-only.
                     copied = replace(record, copy=str(job.note_path(path.name)))
                     job.leave_note(path.name, msgspec.json.encode(copied))
@@ -204,8 +202,16 @@ class Records:
         path = self._folder / f"{job.attempt}.json"
         if not job.is_parallel_task:
             return path, self._read(path) or self._read(job.note_path(path.name))
-        own = (found for found in self.all().items() if found[1].job == job.key)
-        return next((found for found in own if found[1].is_running()), (path, None))
+        copies = job.job_folder.glob("loadsensors.*.json")
+        for own in (self._folder / copy.name.removeprefix("loadsensors.") for copy in copies):
+            record = self._read(own) or self._read(job.note_path(own.name))
+            if record and record.is_running():
+                return own, record
+        # The service's unit may see the spool read-only, and then leaves no copy.
+        for own in self._folder.glob(f"{job.key}-*.json"):
+            if (record := self._read(own)) and record.is_running():
+                return own, record
+        return path, None
 
     def _read(self, path: Path) -> Record | None:
         try:

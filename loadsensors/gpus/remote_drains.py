@@ -1,4 +1,4 @@
-"""Drains from the master. They wait in the host's complex_values, which takes a manager."""
+"""Drains from the master. They wait in the host's complex_values, which only a manager can set."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -37,7 +37,7 @@ def look(hosts: Sequence[str]) -> dict[str, cluster.ExecHost]:
 
 
 def leave(probe: str, host: str, orders: Sequence[DrainOrder]) -> None:
-    """In place of those that wait there."""
+    """Replaces the orders that wait for the host."""
     if len(text := packed.pack(orders)) > packed.PIECE:
         raise Error(f"too many orders wait for {host}; give fewer at a time")
     values = {(host, complex_of(probe).name): text}

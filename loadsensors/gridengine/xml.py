@@ -39,9 +39,9 @@ def _element(text: str) -> ElementTree.Element:
     try:
         return ElementTree.fromstring(text.strip())
     except ElementTree.ParseError:
-        mended = _STRAY_AMPERSAND.sub("&amp;", _FORBIDDEN.sub("?", text.strip()))
+        repaired = _STRAY_AMPERSAND.sub("&amp;", _FORBIDDEN.sub("?", text.strip()))
     try:
-        return ElementTree.fromstring(_NO_TAG.sub(r"<\1element\2>", mended))
+        return ElementTree.fromstring(_NO_TAG.sub(r"<\1element\2>", repaired))
     except ElementTree.ParseError as error:
         raise unexpected(f"XML ({error})", text) from None
 

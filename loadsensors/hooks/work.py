@@ -143,12 +143,13 @@ def _epilog(hook: Hook, spool: ActiveJob, services_config: Config | None) -> str
 
 def _task_without_service(hook: Hook, task: ActiveJob, _: Config | None) -> str:
     """As the job's owner, who can claim nothing. The prolog or the sensor may have done so."""
-    if (manifest := Manifest.read(hook.host_dir)).fences:
+    manifest, record = Manifest.read(hook.host_dir), Records(hook.host_dir).of(task)
+    if manifest.fences or (record and record.fence):
         raise Busy("its task cannot be fenced, since no service answers")
+    if record and record.is_complete:
+        return format_variables(record.variables)
     if task.requested is not None and task.requested.isdisjoint(manifest.consumables):
         return format_variables(lifecycle.blanks(task, manifest, {}))
-    if (record := Records(hook.host_dir).of(task)) and record.is_complete:
-        return format_variables(record.variables)
     raise Busy("nothing is claimed for its task here, and no service answers; see doctor")
 
 

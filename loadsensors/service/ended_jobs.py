@@ -1,6 +1,6 @@
 """When to wake the scheduler for items that a job has given back.
 
-Their capacity does not change, and qmaster hears of the job's end up to a second after we do.
+The items' capacity does not change, and qmaster hears of the job's end up to a second after we do.
 """
 
 from collections.abc import Mapping

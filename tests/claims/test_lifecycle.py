@@ -183,6 +183,8 @@ def test_a_slave_hosts_tasks_share_what_was_claimed_before_the_first(node):
     node.start(Job(SlaveJob(task.spool.job_folder, facts), task.details))
     assert node.start(task)["SGE_HGR_port"] == "p1 p2" and node.free() == 1
     assert without_service() == (START, "SGE_HGR_port=p1 p2\nPORTS=p1,p2")
+    shutil.rmtree(node.host_dir)
+    assert without_service() == (START, "SGE_HGR_port=p1 p2\nPORTS=p1,p2")
     shutil.rmtree(task.spool.job_folder)
     assert node.free() == 3
 
