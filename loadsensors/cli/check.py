@@ -14,6 +14,6 @@ def check(config_path: Path | None) -> None:
     """Validate a config, without running any probe."""
     config = load(config_path)
     if warning := config.state_warning():
-        click.echo(f"Warning: {warning}. To keep them, {SET_STATE_DIR}.", err=True)
+        click.echo(f"Warning: {warning}. To prevent that, {SET_STATE_DIR}.", err=True)
     probes = plural(len(config.probes), "probe")
     click.echo(f"{config.source} is valid: {probes}, {len(config.complexes())} complexes")

@@ -3,13 +3,14 @@
 import signal
 import sqlite3
 import subprocess
+import time
 from contextlib import ExitStack, closing
 
 import pytest
 
 from loadsensors.cellserver.leases.ledger import Ledger
 from tests.cellserver.users import FOUR, background, granted, receive, stand_in_line, view
-from tests.support.programs import BIN, CHECKOUT
+from tests.support.programs import BIN, CHECKOUT, write
 from tests.support.waiting import wait_for
 
 
@@ -113,3 +114,31 @@ def test_the_list_fits_the_terminal_however_the_cells_are_scattered(start_cell_s
     piped = server.cells("list").stdout.splitlines()
     assert max(map(len, piped)) < 110 and any("c299" in n and "leased" in n for n in piped)
     assert max(map(len, server.cells("list", COLUMNS=80).stdout.splitlines())) <= 80
+
+
+# The machine's clock is not ours to set, so the server's Python gets another.
+SETTABLE_CLOCK = """
+import os, time
+real = time.time
+time.time = lambda: real() + float(open(os.environ["CLOCK_STEP"]).read())
+"""
+
+
+def test_a_server_whose_clock_is_set_expires_leases_and_keeps_bookings(start_cell_server, tmp_path):
+    def set_clock(step, times):
+        write(tmp_path / "step", step)
+        wait_for(lambda: server.log().count("the clock was set") == times)
+
+    server = start_cell_server(FOUR)
+    write(tmp_path / "sitecustomize.py", SETTABLE_CLOCK)
+    server.env = {"PYTHONPATH": tmp_path, "CLOCK_STEP": write(tmp_path / "step", 0)}
+    server.kill()
+    server.start()
+    with closing(server.client()) as client:
+        long = client.reserve(ids="c1", seconds=3600)
+        booking = client.reserve(ids="c2", start=time.time() + 7200)
+        set_clock(86400, times=1)
+        set_clock(-86400, times=2)
+        client.reserve(ids="c3", seconds=1)
+        wait_for(lambda: [lease.id for lease in client.pool().leases] == [long.id])
+        assert client.pool().bookings == [booking]

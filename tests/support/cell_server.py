@@ -19,7 +19,7 @@ from .waiting import wait_for
 class CellServer:
     def __init__(self, section='pools: {cells: {ids: "c[001-300]"}}'):
         """`section` is what stands under `cell_server`. DIR in it stands for our folder."""
-        self._section, self.process = section, None
+        self._section, self.process, self.env = section, None, {}
 
     def __enter__(self):
         self.dir = Path(tempfile.mkdtemp(prefix="cells-", dir="/tmp"))
@@ -41,7 +41,7 @@ class CellServer:
     def start(self):
         argv = [BIN / "loadsensors", "cells", "serve", "-c", self.config]
         with open(self.dir / "log", "a") as log:
-            env = environment(HARDWARE_STATE=self.dir / "hardware")
+            env = environment(HARDWARE_STATE=self.dir / "hardware", **self.env)
             self.process = subprocess.Popen(argv, env=env, stderr=log)
 
         def answers():
