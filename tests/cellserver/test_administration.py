@@ -12,6 +12,7 @@ from loadsensors.cellserver.leases.clock import SETTLING, Clock
 from loadsensors.cellserver.leases.ledger import MIGRATIONS, Ledger
 from loadsensors.cellserver.leases.life import Event
 from loadsensors.cellserver.leases.rules import LeaseRules, terms
+from loadsensors.errors import Busy, Refused
 from loadsensors.text import ranges
 
 HOUR, DAY = 3600, 86400
@@ -159,6 +160,56 @@ def test_a_lease_that_was_handed_over_counts_for_its_giver_until_it_is_used(lab,
     assert room() == 0
     lab.rules.renew(lease, 60)
     assert room() == 2
+
+
+def test_only_a_manager_renews_beyond_the_term_and_nobody_into_a_booking(lab):
+    lab.start({"cells": Pool(ids=("c1",), limits=Limits(term=2 * HOUR))})
+    lease = lab.take("cells", "c1")
+    lab.book("cells", "c1", after=4 * HOUR)
+    lab.wait(HOUR - 1)
+    lease = lab.rules.renew(lease, HOUR)
+    with pytest.raises(Refused, match=r"limits\.term"):
+        lab.rules.renew(lease, 2 * HOUR)
+    lease = lab.rules.renew(lease, 2 * HOUR, by_manager=True)
+    with pytest.raises(Busy, match="bob has booked"):
+        lab.rules.renew(lease, 4 * HOUR, by_manager=True)
+
+
+def test_a_lease_is_handed_over_within_its_receivers_limit_and_leaves_history(lab):
+    lab.start({"cells": Pool(ids=("c1", "c2"), limits=Limits(cells=1))})
+    first, second = lab.take("cells", "c1"), lab.take("cells", "c2")
+    lab.wait(60)
+    moved = lab.rules.transfer(first, "bob")
+    assert (moved.owner, moved.since, moved.expires) == ("bob", lab.clock(), first.expires)
+    assert [row[-1] for row in lab.rules.ledger.rows("history")] == ["transferred to bob"]
+    with pytest.raises(Busy, match="bob would be over"):
+        lab.rules.transfer(second, "bob")
+    assert lab.rules.transfer(second, "bob", by_manager=True).counts_for == {"bob"}
+
+
+def test_a_booking_waits_for_a_drained_cell_drops_one_that_left_and_lapses_at_its_end(lab):
+    lab.start(pools(cells="c[1-3]"))
+    late, cut = lab.book("cells", "c1", after=60), lab.book("cells", "c[2-3]", after=60)
+    lab.rules.drain(lab.rules.pool("cells"), ["c1"], "fan")
+    lab.rules.configure(pools(cells="c[1-2]"))
+    lab.wait(60)
+    lab.wait(1)
+    assert list(lab.rules.bookings) == [late.id] and lab.rules.held(cut.id).cells == ("c2",)
+    lab.wait(HOUR)
+    assert not lab.rules.bookings
+
+
+def test_a_cell_that_is_being_reset_is_not_free_and_a_failed_reset_drains_it(lab):
+    lab.start({"cells": Pool(ids=("c1", "c2", "c3"), release=("reset",))})
+    lab.rules.give_back(lease := lab.take("cells", "c[1-3]"), "released", ["c1", "c2"])
+    (resetting,) = (other for other in lab.rules.leases.values() if other.id != lease.id)
+    assert lab.free("cells") == "" and lab.rules.held(lease.id).cells == ("c3",)
+    lab.rules.drain(pool := lab.rules.pool("cells"), ["c1"], "fan")
+    lab.rules.drop(resetting, "release failed")
+    assert [(cell.state, cell.code) for cell in map(pool.cell, ["c1", "c2"])] == [
+        ("drained", "administrator"),
+        ("drained", "release_failed"),
+    ]
 
 
 def test_the_drains_of_format_2_get_their_codes(tmp_path):

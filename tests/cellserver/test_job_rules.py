@@ -2,15 +2,18 @@
 
 import asyncio
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
-from loadsensors.cells.model import Attempt, Ending
+from loadsensors.cells.model import Ask, Attempt, Ending
 from loadsensors.cells.pools import Pool
+from loadsensors.cellserver.jobs import job_leases
 from loadsensors.cellserver.jobs.job_leases import JobLeases
 from loadsensors.cellserver.jobs.mirror import capacities_of
 from loadsensors.cellserver.jobs.parking import Parking
 from loadsensors.cellserver.jobs.snapshot import Snapshot
+from loadsensors.cellserver.leases import bookings
 from loadsensors.cellserver.leases.clock import Clock
 from loadsensors.cellserver.leases.ledger import Ledger
 from loadsensors.cellserver.leases.rules import LeaseRules, terms
@@ -108,6 +111,59 @@ def test_a_snapshot_from_before_the_claim_does_not_take_the_job_for_lost(server)
     assert server.taken() == list(lease.cells)
     server.jobs.hear(lost, survivors=0)
     assert server.taken() == []
+
+
+@pytest.mark.parametrize(("reports", "drained"), [(True, []), (False, ["c1"])])
+def test_a_lost_jobs_cells_are_drained_only_if_its_host_is_silent(
+    server, monkeypatch, reports, drained
+):
+    server.claim(FIRST)
+    for seconds in (1000, 1060, 1120):
+        assert server.taken() == ["c1"]
+        monkeypatch.setattr(job_leases, "time", SimpleNamespace(monotonic=lambda at=seconds: at))
+        server.jobs.follow(Snapshot(at=server.rules.now() + 1))
+        if reports:
+            server.jobs.hear(*server.pool.summary().lost, survivors=1)
+    assert list(server.pool.drains) == drained and bool(server.taken()) == reports
+
+
+def test_a_reserved_lease_waits_with_its_pending_job_and_ends_with_it(server):
+    marks = MARKS | {"LOADSENSORS_ASK_cells": f"lease:{server.reserve('alice', 'c1').id}"}
+    later = server.rules.now() + 1
+    server.jobs.follow(snapshot_of(ANY, "qw", at=later, marks=marks))
+    assert server.taken() == ["c1"] and server.capacities() == "3 0 1 1"
+    server.jobs.follow(Snapshot(at=later))
+    assert server.taken() == []
+
+
+def test_a_job_that_was_killed_to_run_again_does_not_wait_for_its_own_kept_cells(server):
+    server.claim(FIRST)
+    server.jobs.release("7.1", Ending(FIRST, 137))
+    server.jobs.follow(snapshot_of(ANY, "r", at=server.rules.now() + 1))
+    assert server.taken() == ["c1"]
+    server.jobs.follow(snapshot_of(ANY, "Rq", at=server.rules.now() + 1))
+    assert server.taken() == []
+
+
+def test_a_job_gets_no_lease_that_has_ended_is_drained_or_would_reach_into_a_booking(server):
+    ended, drained, booked = (server.reserve("alice", cell) for cell in ("c1", "c2", "c3"))
+    server.rules.give_back(ended, "released")
+    server.rules.drain(server.pool, ["c2"], "fan")
+    wish, start = server.pool.layout.wish(Ask(ids=("c3",))), server.rules.now() + 3600
+    bookings.book(server.rules, server.pool, wish, terms("bob", 60), start)
+    for lease, cause in ((ended, "has no lease"), (drained, "out of service"), (booked, "booked")):
+        with pytest.raises(Refused, match=cause):
+            server.claim_reserved(FIRST, lease)
+
+
+def test_a_jobs_lease_is_not_handed_over_and_follows_the_clock(server):
+    lease = server.claim(FIRST, ANY | {"h_rt": 60})
+    with pytest.raises(Refused, match="goes with its job"):
+        server.rules.transfer(lease, "bob")
+    server.rules.follow_clock(-100)
+    moved = server.rules.held(lease.id)
+    before, after = ((own.since, own.run.at, own.run.until) for own in (lease, moved))
+    assert after == tuple(moment - 100 for moment in before)
 
 
 def test_the_mirror_subtracts_only_what_the_scheduler_does_not(server):

@@ -6,19 +6,22 @@ import os
 import shutil
 import stat
 import subprocess
+import time
 from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
 
-from loadsensors.claims import Busy, Claimer, Grant, Job, Stage, lifecycle
-from loadsensors.claims.manifest import Manifest
+from loadsensors.claims import Busy, Claimer, Grant, Job, Stage, failed_starts, lifecycle
+from loadsensors.claims.manifest import PAUSE, Manifest
 from loadsensors.claims.records import Records
 from loadsensors.errors import Error
 from loadsensors.gridengine.spool import ActiveJob, SlaveJob
 from loadsensors.hooks import work
 from loadsensors.hooks.work import START, WAIT
 from loadsensors.probes.devices import Devices
+from loadsensors.readings import Reading
+from loadsensors.runtime import cgroups
 from loadsensors.runtime.site import Site
 from loadsensors.testing import make_probe, sample
 from tests.support.jobs import details_of
@@ -280,3 +283,45 @@ def test_a_job_that_asks_for_nothing_does_not_wait_for_a_claim_that_hangs(fenced
     with Records(fenced.host_dir).choosing(fenced.job(1, fpga=1).spool):
         fenced.start(job := fenced.job(2), job.spool.shepherd)
     assert fenced.shepherds[2].communicate("\n")[0] == ""
+
+
+def test_after_a_failure_to_fence_the_host_offers_nothing_for_a_while(fenced):
+    for age, free in ((1, 0), (PAUSE + 1, 3)):
+        fenced.free()
+        with Manifest.editing(fenced.host_dir) as manifest:
+            manifest.fence_failure = time.time() - age, "this host cannot fence"
+        readings = {r.name: r.value for r in fenced.probes[0].sample() if isinstance(r, Reading)}
+        assert readings["fpga"] == free
+
+
+def test_the_cgroup_of_a_prolog_that_failed_goes_at_the_next_start(fenced):
+    fenced.free()
+    with pytest.raises(Busy):
+        fenced.start(job := fenced.job(1, fpga=4), job.spool.shepherd)
+    abandoned = cgroups.of(job.spool.shepherd).path
+    assert abandoned.name == f"loadsensors-1.1-{job.spool.shepherd}"
+    fenced.kill_shepherd(1)
+    fenced.start(job := fenced.job(2), job.spool.shepherd)
+    assert not os.path.exists(abandoned)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "owed"),
+    [
+        ("loadsensors.release", '{"board": ["a"]}', {"board": ["a"]}),
+        ("environment", "LOADSENSORS_LEASE=0acb\n", {"cell_server": []}),
+        ("environment", "LOADSENSORS_LEASE=0acb\nLOADSENSORS_LEASE=\n", {}),
+    ],
+)
+def test_a_job_of_an_earlier_release_owes_what_that_release_noted(node, name, content, owed):
+    write((job := node.job(1)).spool.folder / name, content)
+    assert lifecycle.owed_by(job.spool, node.host_dir) == owed
+
+
+def test_a_fault_of_the_host_is_shown_before_a_users_mistake_and_then_lapses(tmp_path):
+    failed_starts.note(tmp_path, 1, "waits: no disk")
+    failed_starts.note(tmp_path, 2, "is refused: half a GPU")
+    assert failed_starts.summary(tmp_path) == "job 1 waits: no disk | job 2 is refused: half a GPU"
+    failed_starts.clear(tmp_path, 1)
+    os.utime(tmp_path / "failed-starts/2", (0, 0))
+    assert failed_starts.summary(tmp_path) == "ok"
