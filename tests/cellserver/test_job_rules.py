@@ -118,7 +118,7 @@ def test_a_lost_jobs_cells_are_drained_only_if_its_host_is_silent(
     server, monkeypatch, reports, drained
 ):
     server.claim(FIRST)
-    for seconds in (1000, 1060, 1120):
+    for seconds in (1000, 1001, 1060, 1120):
         assert server.taken() == ["c1"]
         monkeypatch.setattr(job_leases, "time", SimpleNamespace(monotonic=lambda at=seconds: at))
         server.jobs.follow(Snapshot(at=server.rules.now() + 1))

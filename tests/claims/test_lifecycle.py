@@ -286,8 +286,8 @@ def test_a_job_that_asks_for_nothing_does_not_wait_for_a_claim_that_hangs(fenced
 
 
 def test_after_a_failure_to_fence_the_host_offers_nothing_for_a_while(fenced):
+    fenced.free()
     for age, free in ((1, 0), (PAUSE + 1, 3)):
-        fenced.free()
         with Manifest.editing(fenced.host_dir) as manifest:
             manifest.fence_failure = time.time() - age, "this host cannot fence"
         readings = {r.name: r.value for r in fenced.probes[0].sample() if isinstance(r, Reading)}
