@@ -94,7 +94,8 @@ def test_an_install_answers_execd_and_has_every_launcher(
     agent.wait_for(seats="7", loadsensors_alarm="0")
     assert str(programs / "loadsensors") in agent.python().cmdline()
     for launcher in (CHECKOUT / "agent").iterdir():
-        assert (programs / launcher.name).read_text() == launcher.read_text()
+        expected = launcher.read_text().replace("#!/usr/bin/python3", f"#!{programs}/python")
+        assert (programs / launcher.name).read_text() == expected
         assert os.access(programs / launcher.name, os.X_OK)
 
 
