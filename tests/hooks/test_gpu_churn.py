@@ -60,7 +60,7 @@ def test_no_gpu_is_given_twice_or_while_busy_or_sick(start_cluster):
         if not unavailable[lost.uuid] and log.read_text().count("start") > TASKS / 3:
             lost.lose()
             unavailable[lost.uuid].append((time.time(), deadline))
-        # Grid Engine itself can hold a requeued parallel job for minutes: see docs/architecture.md.
+        # Grid Engine itself can go on holding a requeued parallel job: see docs/architecture.md.
         for job in re.findall(r"^ *(\d+) .* Rq .* 2 *$", queue, re.MULTILINE):
             deleted.add(int(job))
             site.run("qdel", job, check=False)
