@@ -18,7 +18,7 @@ from tests.support.site import Site
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
-waiting.longest_pause = 0.4
+waiting.longest_pause = 0.1
 
 
 #: Names a folder for what all workers share.

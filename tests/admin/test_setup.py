@@ -79,7 +79,8 @@ def test_what_the_site_changed_after_setup_outlasts_removal(site):
 
 
 def test_a_changed_config_takes_back_what_it_no_longer_needs(site):
-    site.setup(CONFIG)
+    # Nothing that changes with every report: qmaster may keep such a value once it is left out.
+    site.setup(CONFIG.replace("kind: disk, path: /tmp", "kind: static, value: 1"))
     site.setup("tags: {build: {hosts: node1, forced: true}}")
     shown = "\n".join(site.configuration())
     assert "seats" not in shown and "tier" not in shown

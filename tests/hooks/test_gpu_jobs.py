@@ -108,9 +108,13 @@ def test_a_job_on_a_gpu_it_was_not_given_is_named(ready):
 
 def test_a_record_from_before_a_reboot_holds_nothing(ready):
     first_line(ready, ready.submit(HOLD, "-l", "gpu=4,h=node1"))
+    ready.wait_for_values(gpu_free="0")
     (record,) = ready.dir.glob("run/node1/gpus/*.json")
-    write(record, json.dumps({**json.loads(record.read_text()), "boot": "an earlier one"}))
-    wait_for(lambda: not record.exists())
+    (copy,) = ready.spool("node1").glob("active_jobs/*/loadsensors.*.json")
+    earlier = json.dumps({**json.loads(record.read_text()), "boot": "an earlier one"})
+    for path in (copy, record):
+        write(path, earlier)
+    ready.wait_for_values(gpu_free="4")
 
 
 def test_a_job_keeps_its_gpus_when_the_run_dir_is_deleted(ready):

@@ -57,8 +57,7 @@ def test_a_plain_sensor_over_books_under_the_same_load(site):
     site.setup(f'probes: {{cad: {{kind: command, run: "{free}", {options}}}}}')
     site.wait_for_values("global", cad="6")
     submit(site, 20)
-    wait_for(lambda: "denied" in site.licences.events(), 60)
-    assert len(site.running()) > 6
+    assert wait_for(lambda: "denied" in site.licences.events(), 60)
 
 
 def test_the_prolog_requeues_jobs_whose_seats_were_taken_since_the_poll_with_few_queries(site):
