@@ -52,6 +52,7 @@ def without_us(stack, has_prolog):
     site.add_complexes("gpu gpu INT <= YES YES 0 0")
     site.qconf("-mattr", "exechost", "complex_values", "gpu=8", "node1")
     if has_prolog:
+        site.qconf("-as", "node1")  # For its qstat.
         (locks := site.dir / "locks").mkdir()
         prolog = script(site.dir / "prolog", SHELL_PROLOG % locks)
         epilog = script(site.dir / "epilog", f"rm -rf {locks}/*")
