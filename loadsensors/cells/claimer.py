@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 from loadsensors.cells import jobs
 from loadsensors.cells.jobs import PoolNames
-from loadsensors.cells.model import Ask, Attempt, Ending, Lease, PoolView, ReserveFor
-from loadsensors.cells.picking import Layout
+from loadsensors.cells.model import Arrival, Ask, Attempt, Ending, Lease, PoolView, ReserveFor
+from loadsensors.cells.picking import Layout, Wish
 from loadsensors.cells.pools import Pool
 from loadsensors.claims import Claimer, Grant, Job, Needs, SharedPool, Submission
-from loadsensors.errors import Error, Refused
+from loadsensors.errors import Error, NotFound, Refused
 from loadsensors.gridengine import processes
 from loadsensors.gridengine.hosts import this_host
 from loadsensors.gridengine.wire import granted_variable
@@ -55,14 +55,16 @@ class CellClaimer(Claimer):
         shared = {}
         for name, pool in self.pools.items():
             names = PoolNames(name)
-            consumables = name, *map(names.cell, jobs.cells_with_consumables(pool))
-            shared[name] = SharedPool(consumables, pool.hosts or (), names.host, names.where)
+            consumables = name, names.tasks, *map(names.cell, jobs.cells_with_consumables(pool))
+            shared[name] = SharedPool(
+                consumables, pool.hosts or (), names.host, names.where, names.turn
+            )
         needs = Needs(gives=tuple(shared), jsv=True, hosts=(), mark=jobs.MARK, pools=shared)
         return needs if shared else None
 
     def submit(self, submission: Submission) -> None:
         """A job for a pool that has left the config is rewritten too, so that it waits."""
-        changes, server = submission.variables, _Server(self.connect, submission.owner)
+        changes, server = submission.variables, _Server(self.connect, submission)
         changes |= {jobs.MARK: None, LEASE: None}  # `qsub -V` may have brought another job's.
         for names in map(PoolNames, dict.fromkeys([*self.pools, *submission.pools])):
             changes |= {granted_variable(names.pool): None, names.note: None}
@@ -80,7 +82,8 @@ class CellClaimer(Claimer):
                 self._check_limits(names, hard, submission)
                 if hard is submission.for_master:
                     # OCS 9.1 never starts a job with two per-job consumables there.
-                    for name in [name for name in hard if name.startswith(names.cell(""))]:
+                    dropped = names.cell(""), names.turn, names.tasks
+                    for name in [name for name in hard if name.startswith(dropped)]:
                         del hard[name]
                 changes |= {jobs.MARK: "1", names.note: note}
                 if not note:
@@ -109,9 +112,7 @@ class CellClaimer(Claimer):
 
     def _check_limits(self, names: PoolNames, hard: jobs.Items, submission: Submission) -> None:
         if names.pool in self.pools and not self.is_manager(submission.owner):
-            seconds = math.inf
-            with suppress(ValueError):
-                seconds = parse_seconds(submission.requests.get("h_rt") or "")
+            seconds = _longest_run(submission) or math.inf
             self.pools[names.pool].limits.require(
                 names.pool, int(hard.get(names.pool, 0) or 0), seconds
             )
@@ -122,9 +123,10 @@ class _Server:
     """As the JSV asks it."""
 
     connect: Callable[[float, float], "Transport"]
-    owner: str
+    job: Submission
     #: By pool. Open Cluster Scheduler sends a job's list twice, under two names.
     leases: dict[str, str] = field(default_factory=dict)
+    takes_turns: dict[str, bool] = field(default_factory=dict)
 
     def quota_use(self, lease_id: str) -> int:
         if not re.fullmatch(r"\w{1,60}", lease_id, re.ASCII):
@@ -137,9 +139,40 @@ class _Server:
     def reserve(self, pool: str, ask: Ask) -> str:
         if pool not in self.leases:
             with closing(self.connect(RESERVE_TIMEOUT, 0)) as transport:
-                target, asked = f"/v1/pools/{pool}/submissions", ReserveFor(self.owner, ask)
+                target, asked = f"/v1/pools/{pool}/submissions", ReserveFor(self.job.owner, ask)
                 self.leases[pool] = transport.call("POST", target, Lease, asked).id
         return self.leases[pool]
+
+    def turn_requests(self, layout: Layout, wish: Wish) -> jobs.Items:
+        job, names = self.job, PoolNames(layout.name)
+        # A job in an advance reservation can book only what that has reserved.
+        if not job.has_turns or not job.number or job.is_in_reservation:
+            return {}
+        if layout.name not in self.takes_turns:
+            self.takes_turns[layout.name] = self._announce(layout, wish)
+        if not self.takes_turns[layout.name]:
+            return {}
+        requests: jobs.Items = {names.turn: jobs.turn_request(job.number)}
+        return requests | {names.tasks: "1"} if job.tasks > 1 else requests
+
+    def _announce(self, layout: Layout, wish: Wish) -> bool:
+        """Whether the job must take turns. Only the server knows of bookings."""
+        job = self.job
+        arrival = Arrival(job.number, job.owner, wish.ask, _longest_run(job), job.tasks)
+        try:
+            with closing(self.connect(JSV_TIMEOUT, 0)) as transport:
+                return transport.call("POST", f"/v1/pools/{layout.name}/arrivals", bool, arrival)
+        except NotFound:  # A server of an earlier release would never give it a turn.
+            return False
+        except Error:
+            return not jobs.is_countable(layout.name, layout.pool, wish)
+
+
+def _longest_run(submission: Submission) -> float | None:
+    with suppress(ValueError):
+        seconds = parse_seconds(submission.requests.get("h_rt") or "")
+        return seconds if seconds < math.inf else None
+    return None
 
 
 def _attempt(job: Job) -> Attempt:

@@ -7,12 +7,12 @@ from typing import Protocol
 
 from loadsensors.cells import picking
 from loadsensors.cells.model import Ask
-from loadsensors.cells.picking import Layout
+from loadsensors.cells.picking import Layout, Wish
 from loadsensors.cells.pools import Pool
 from loadsensors.errors import Refused
 from loadsensors.gridengine.requests import JobDetails
 from loadsensors.gridengine.wire import variable_suffix
-from loadsensors.readings import BOOL, STRING, Complex
+from loadsensors.readings import BOOL, STRING, Complex, ValueType
 from loadsensors.text import excerpt, ranges
 from loadsensors.text.units import parse_integer, parse_truth
 
@@ -59,6 +59,16 @@ class PoolNames:
         return f"{self.pool}_host"
 
     @property
+    def turn(self) -> str:
+        """Its value on `global` lists the jobs whose turn has come."""
+        return f"{self.pool}_turn"
+
+    @property
+    def tasks(self) -> str:
+        """A consumable, which limits how many tasks of an array start in one turn."""
+        return f"{self.pool}_tasks"
+
+    @property
     def note(self) -> str:
         return NOTE + variable_suffix(self.pool)
 
@@ -67,7 +77,7 @@ class PoolNames:
 
     def is_among(self, names: Iterable[str]) -> bool:
         own = self.pool, self.ids, self.lease, self.where, self.set, self.now
-        return any(n in own or self.cell_of(n) for n in names)
+        return any(n in (*own, self.turn, self.tasks) or self.cell_of(n) for n in names)
 
     def cell_of(self, name: str) -> str | None:
         return name[len(self.pool) + 1 :] if name.startswith(f"{self.pool}.") else None
@@ -84,8 +94,39 @@ def complexes(name: str, pool: Pool) -> Iterator[Complex]:
     yield from (Complex(names.set, STRING), Complex(names.now, BOOL))
     # This one stays on the job. It differs from global's value, and so always matches.
     yield Complex(names.where, STRING, relation="!=")
+    yield Complex(names.turn, ValueType.RESTRING)
+    yield Complex(names.tasks, consumable=True, per="job")
     for cell in cells_with_consumables(pool):
         yield Complex(names.cell(cell), consumable=True, per="job")
+
+
+def is_countable(name: str, pool: Pool, wish: Wish) -> bool:
+    """Whether consumables alone tell the scheduler when such a job can have its cells."""
+    if pool.limits.cells or pool.offers:
+        return False
+    if wish.ask.ids:
+        return _books_each(name, pool, wish.count)
+    return not (wish.ask.where or pool.sets or (wish.contiguous and wish.count > 1))
+
+
+def books_cells(name: str, job: JobDetails) -> bool:
+    """Whether it asks the scheduler for the consumable of each cell."""
+    return any(map(PoolNames(name).cell_of, job.requests))
+
+
+def turn_request(number: int) -> str:
+    """A pattern that matches `turn_value` while that lists the job."""
+    return f"*+{number}+*"
+
+
+def turn_value(numbers: Iterable[int]) -> str:
+    return "".join(f"+{number}" for number in sorted(numbers)) + "+"
+
+
+def takes_turns(name: str, job: JobDetails) -> bool:
+    """Whether the scheduler leaves the job alone until the cell server gives it a turn."""
+    request = job.requests.get(PoolNames(name).turn)
+    return request is not None and request.text == turn_request(job.number)
 
 
 def wanted(name: str, pool: Pool, job: JobDetails) -> Ask | str | None:
@@ -144,6 +185,9 @@ class Server(Protocol):
     def reserve(self, pool: str, ask: Ask) -> str:
         """The lease's id."""
 
+    def turn_requests(self, layout: Layout, wish: Wish) -> Items:
+        """What keeps the job in the queue until its turn, if it needs that."""
+
 
 def rewrite(
     name: str, layout: Layout | None, hard: Items, is_array: bool, server: Server
@@ -155,6 +199,8 @@ def rewrite(
     names = PoolNames(name)
     is_resubmitted = names.host in hard  # We wrote that, and qresub has sent it again.
     hard[names.host] = "true"
+    for own in (names.turn, names.tasks):
+        hard.pop(own, None)
 
     # A string complex that stays on the job never matches.
     is_now = names.now in hard and _is_true(names.now, hard.pop(names.now))
@@ -169,8 +215,7 @@ def rewrite(
 
     count = _count(name, hard[name]) if name in hard else len(ids) or 1
     ask = Ask(ids=ids or None, count=None if ids else count, where=_where(names, hard))
-    if layout:
-        layout.wish(ask)
+    wish = layout.wish(ask) if layout else None
     if ids and count != len(ids):
         raise Refused(f"{name}={hard[name]} does not agree with the {len(ids)} ids")
     if is_now:
@@ -180,9 +225,10 @@ def rewrite(
             del hard[each]
         return _with_lease(name, hard, server.reserve(name, ask), server)
     hard[name] = str(count)
+    if layout and wish:
+        hard |= server.turn_requests(layout, wish)
     if not ids:
         return None if is_resubmitted else ANY
-    # Without them the job may be parked, and is served all the same.
     if layout and _books_each(name, layout.pool, count):
         hard |= dict.fromkeys(map(names.cell, ids), "1")
     return IDS + ranges.fold(ids).replace(",", "+")

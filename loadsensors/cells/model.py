@@ -40,6 +40,17 @@ class Reserve(Ask, kw_only=True, frozen=True):
     for_job: bool = False
 
 
+class Arrival(Struct, frozen=True):
+    """A job that is being submitted."""
+
+    number: int
+    owner: Text
+    ask: Ask
+    #: Its `h_rt`.
+    seconds: float | None = None
+    tasks: int = 1
+
+
 class ReserveFor(Struct, frozen=True):
     """The JSV's request for a job that is being submitted."""
 

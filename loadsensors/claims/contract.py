@@ -22,6 +22,8 @@ class SharedPool:
     tag: str
     #: A complex that needs some value on `global`, for any request to differ from.
     free_text: str
+    #: A complex whose value on `global` lists the jobs that may start.
+    turn: str
 
 
 @dataclass(frozen=True, kw_only=True)

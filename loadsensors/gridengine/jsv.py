@@ -69,8 +69,9 @@ def parse_job(said: list[str]) -> dict[str, str]:
     for name in params.keys() & {*HARD_LISTS, *SOFT_LISTS}:
         lists = [parse_params([each]).get(name) for each in said[first:last]]
         params[name] = "\n".join(filter(None, lists))
-    # This one comes before any text of the user's.
-    return params | parse_params([each for each in said if each.startswith("PARAM USER ")][:1])
+    # These come before any text of the user's.
+    firsts = [each for each in said if each.startswith(("PARAM USER ", "PARAM JOB_ID "))]
+    return params | parse_params(firsts[::-1])
 
 
 def parse_params(lines: Iterable[str]) -> dict[str, str]:

@@ -9,7 +9,11 @@ from loadsensors.gridengine.jsv import Answer, Params
 
 class Submission:
     def __init__(
-        self, params: Params, variables: Iterable[str] = (), pools: Collection[str] = ()
+        self,
+        params: Params,
+        variables: Iterable[str] = (),
+        pools: Collection[str] = (),
+        has_turns: bool = False,
     ) -> None:
         self._params, self.inherited = params, set(variables)
         self._lists = {at: jsv.parse_list(params[at]) for at in jsv.HARD_LISTS if at in params}
@@ -23,6 +27,25 @@ class Submission:
         self.variables: dict[str, str | None] = {}
         #: The pools that setup has told Grid Engine of.
         self.pools = pools
+        #: Setup has defined the complexes by which a pool's jobs take turns.
+        self.has_turns = has_turns
+
+    @property
+    def number(self) -> int:
+        return self._whole("JOB_ID", 0)
+
+    @property
+    def tasks(self) -> int:
+        first, last, step = (self._whole(f"t_{part}", 1) for part in ("min", "max", "step"))
+        return len(range(first, last + 1, step or 1))
+
+    @property
+    def is_in_reservation(self) -> bool:
+        return bool(self._whole("ar", 0))
+
+    def _whole(self, name: str, default: int) -> int:
+        text = self._params.get(name, "")
+        return int(text) if text.isdecimal() and len(text) < 11 else default
 
     @property
     def requests(self) -> dict[str, str | None]:

@@ -17,10 +17,10 @@ from loadsensors.runtime import logs
 QUIT_STATUS = 75
 
 
-def main(config_path: str, site_jsv: str, pools: str, stderr: str = "") -> int:
+def main(config_path: str, site_jsv: str, pools: str, stderr: str = "", turns: str = "") -> int:
     """`stderr` is the descriptor of qmaster's own, for the site's JSV. A line there rejects."""
     logs.configure("info", "syslog")
-    qmaster, ours = QmasterPipe(), _Ours(Path(config_path), pools.split())
+    qmaster, ours = QmasterPipe(), _Ours(Path(config_path), pools.split(), bool(turns))
     theirs = SiteJsv(site_jsv, int(stderr or subprocess.DEVNULL))
     with suppress(EOFError):
         while (command := qmaster.command()) != "QUIT":
@@ -46,8 +46,8 @@ def _judge(job: list[str], theirs: SiteJsv, ours: "_Ours") -> Answer:
 class _Ours:
     """Follows the config, and keeps the last good of each part."""
 
-    def __init__(self, path: Path, pools: list[str]) -> None:
-        self._path, self._pools = path, pools
+    def __init__(self, path: Path, pools: list[str], has_turns: bool) -> None:
+        self._path, self._pools, self._has_turns = path, pools, has_turns
         self._config = broken(path, "it has not been read")
         self._claimers: list[Claimer] = []
         self._follower = ConfigFollower(path)
@@ -56,7 +56,7 @@ class _Ours:
         self._has_pools: bool | None = None
 
     def verify(self, params: jsv.Params, variables: set[str]) -> Answer:
-        submission = Submission(params, variables, self._pools)
+        submission = Submission(params, variables, self._pools, self._has_turns)
         self._follow_config(with_pools=False)
         pools = {*self._pools, *self._config.pool_names()}
         asked = (name for each in (submission.soft, *submission.lists) for name in each)

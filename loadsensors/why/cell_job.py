@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -14,20 +14,28 @@ from loadsensors.gridengine import qhost
 from loadsensors.gridengine.requests import JobDetails
 from loadsensors.text import ranges
 from loadsensors.why import hosts as why_hosts
-from loadsensors.why.cells import obstacles
+from loadsensors.why.cells import latest_turn, obstacles
 
 if TYPE_CHECKING:
     from loadsensors.cellserver.jobs.parking import Parking
     from loadsensors.cellserver.jobs.snapshot import Snapshot
+    from loadsensors.cellserver.jobs.turns import Turns
+    from loadsensors.cellserver.leases.line import Place
     from loadsensors.cellserver.leases.pool_state import PoolState
 
 MOST_REFUSALS_SHOWN = 8
 
 
-def explain(number: int, snapshot: Snapshot, pools: list[PoolState], parking: Parking) -> list[str]:
+def explain(
+    number: int, snapshot: Snapshot, turns: Mapping[PoolState, Turns], parking: Parking
+) -> list[str]:
     if number not in snapshot.details:
         raise NotFound(f"qmaster does not know job {number}; see `loadsensors cells history`")
-    lines = [line for pool in pools for line in _in_pool(number, snapshot, pool, parking)]
+    lines = [
+        line
+        for pool, own in turns.items()
+        for line in _in_pool(number, snapshot, pool, parking, own)
+    ]
     return lines or [f"Job {number} has not asked for cells."]
 
 
@@ -49,7 +57,9 @@ def on_hosts(number: int, pools: list[str]) -> list[str]:
     return why_hosts.for_job(number, pools, own)
 
 
-def _in_pool(number: int, snapshot: Snapshot, pool: PoolState, parking: Parking) -> Iterator[str]:
+def _in_pool(
+    number: int, snapshot: Snapshot, pool: PoolState, parking: Parking, turns: Turns
+) -> Iterator[str]:
     def is_own(job: str | None) -> bool:
         return job is not None and job.partition(".")[0] == str(number)
 
@@ -75,12 +85,17 @@ def _in_pool(number: int, snapshot: Snapshot, pool: PoolState, parking: Parking)
     yield f"Job {number} waits for {wish.text} of the pool {pool.name}."
     own = parking.place_for(pool, wish, details, str(number))
     rank = own.rank
-    line = pool.line.for_named_jobs() if own.yields else pool.line
-    own.offered = next((place.offered for place in pool.line.places if is_own(place.job)), None)
-    if own.best(line.left_for(rank, pool.free, pool.usable, pool.wanted)):
-        yield f"They are free for it. For what else it waits for, see: loadsensors why {number}"
+    in_line = turns.place_of(number) or next((p for p in pool.line.places if is_own(p.job)), None)
+    own.offered = in_line.offered if in_line else () if pool.settings.offers else None
+    if _has_turn(pool, own, in_line, details):
+        yield "Its cells are free, so it is about to start, or waits for something else."
+        if in_line and in_line.stands_back:
+            yield "It has left its turn unused, so others may take these cells."
     else:
         yield f"In its way: {obstacles(pool, own, time.time())}."
+        if in_line and in_line.stands_back:
+            yield "It has left a turn unused, and so stands behind all others for a while."
+        yield latest_turn(pool, in_line)
     refusals = [each for each in pool.refusals.among(wish.eligible).items() if wish.among(each[:1])]
     for cells, refusal in refusals[-MOST_REFUSALS_SHOWN:]:
         refused = ranges.fold(pool.layout.cells(cells))
@@ -101,6 +116,15 @@ def _in_pool(number: int, snapshot: Snapshot, pool: PoolState, parking: Parking)
         yield f"It is held or in error ({pending[0].state}), and keeps no cell from anybody."
     if problem := pool.troubles.get(Code.MIRROR_FAILED):
         yield f"The cell server {problem}"
+
+
+def _has_turn(pool: PoolState, own: Place, in_line: Place | None, details: JobDetails) -> bool:
+    if jobs.takes_turns(pool.name, details):
+        return any(turn.offer and turn.place is in_line for turn in pool.turns())
+    if in_line:
+        return in_line in pool.in_turn()
+    hidden = pool.earmarked | (0 if own.books_cells else pool.booked_away)
+    return bool(own.best(pool.free & ~hidden))
 
 
 def _rivals(snapshot: Snapshot, pool: PoolState, cells: int) -> Iterator[JobDetails]:

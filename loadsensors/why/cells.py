@@ -35,7 +35,7 @@ def obstacles(pool: PoolState, place: Place, now: float) -> str:
     elif any(place.offers(pool.free)) and not place.best(pool.free):
         return f"the hardware manager has refused every free set of {wish.text}"
     if any(wish.offers(pool.free)):
-        return f"{plural(len(pool.line.places), 'request')} came first for {wish.text}"
+        return _came_first(pool, place)
     if wish.eligible.bit_count() > wish.count and wish.eligible & pool.usable:
         return f"{wish.text} cannot be had: {(pool.free & wish.eligible).bit_count()} are free"
     alike: dict[str, list[str]] = {}
@@ -46,6 +46,36 @@ def obstacles(pool: PoolState, place: Place, now: float) -> str:
         for situation, cells in list(alike.items())[:10]
     ]
     return "; ".join(told + ["and more"] * (len(alike) > 10))
+
+
+def latest_turn(pool: PoolState, place: Place | None) -> str:
+    """Only a request that keeps its cells from everybody behind it can be given a time."""
+    if not place or place.yields or place.stands_back or not place.collects:
+        return "By when it starts is not known, since later jobs may get these cells first."
+    ahead = [each for each in _rivals(pool, place) if each.rank < place.rank]
+    own = [lease for lease in pool.leases() if pool.layout.mask(lease.cells) & place.wish.eligible]
+    ends = max((lease.latest_end for lease in own), default=inf)
+    latest = max(ends, pool.now()) + sum(each.seconds for each in ahead)
+    is_ours_to_say = not (pool.settings.offers or pool.settings.limits.cells or pool.calendar)
+    if latest == inf or not is_ours_to_say or place.wish.eligible & ~pool.usable:
+        return "By when it starts is not known, since not all that is in its way has a known end."
+    when = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(latest + 60))
+    return f"Its cells should be free for it by {when}, unless a lease is renewed."
+
+
+def _rivals(pool: PoolState, place: Place) -> list[Place]:
+    others = (each for each in pool.line.places if not place.job or each.number != place.number)
+    return [each for each in others if each.wish.eligible & place.wish.eligible]
+
+
+def _came_first(pool: PoolState, place: Place) -> str:
+    rivals = [each for each in _rivals(pool, place) if each is not place]
+    ahead = [each for each in rivals if each.rank < place.rank] or rivals
+    if not ahead:
+        return "the free cells are kept for a booking, or for its owner's earlier jobs"
+    first = f"job {ahead[0].number} ({ahead[0].owner})" if ahead[0].job else ahead[0].owner
+    count = len({each.number or id(each) for each in ahead})
+    return f"{plural(count, 'request')} came first for {place.wish.text}, headed by {first}"
 
 
 def _situation(cell: Cell) -> str:

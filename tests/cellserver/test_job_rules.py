@@ -13,6 +13,7 @@ from loadsensors.cellserver.jobs.job_leases import JobLeases
 from loadsensors.cellserver.jobs.mirror import capacities_of
 from loadsensors.cellserver.jobs.parking import Parking
 from loadsensors.cellserver.jobs.snapshot import Snapshot
+from loadsensors.cellserver.jobs.turns import Called, Turns
 from loadsensors.cellserver.leases import bookings
 from loadsensors.cellserver.leases.clock import Clock
 from loadsensors.cellserver.leases.ledger import Ledger
@@ -33,7 +34,8 @@ class Server:
         self.pool = self.rules.pool("cells")
         self.pool.has_quota = False
         parking = Parking(self.rules, [self.pool], lambda: None, lambda: None)
-        self.jobs = JobLeases(LeaseTasks(self.rules, Clock()), [self.pool], parking)
+        turns = {self.pool: Turns(self.rules, self.pool, parking)}
+        self.jobs = JobLeases(LeaseTasks(self.rules, Clock()), turns, parking)
 
     def claim(self, attempt, requests=ANY, **marks):
         details = details_of(requests, marks=MARKS | marks)
@@ -50,7 +52,7 @@ class Server:
         return sorted(self.pool.holders)
 
     def capacities(self):
-        return " ".join(capacities_of(self.pool).values())
+        return " ".join(list(capacities_of(self.pool, Called()).values())[:4])
 
 
 @pytest.fixture

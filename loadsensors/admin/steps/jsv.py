@@ -60,6 +60,7 @@ class JsvNotes(Step):
             f"config={configurable(config.path)}",
             *(f"pool={p}" for p in shared_pools(config)),
         ]
+        notes += ["turns=yes"] if shared_pools(config) else []
         notes += [f"next={configurable(Path(own))}"] if own else []
         return {NOTES: " ".join(notes)}
 

@@ -20,9 +20,9 @@ class Pools(Step):
             for host in self.cluster.resolve(pool.hosts):
                 wanted[Setting("exechost", host, pool.tag)] = "true"
             wanted[Setting("exechost", GLOBAL, pool.free_text)] = "-"
-            for consumable in pool.consumables:
-                setting = Setting("exechost", GLOBAL, consumable)
-                wanted[setting] = self.scene.read(setting) or "0"
+            for name, nothing in {**dict.fromkeys(pool.consumables, "0"), pool.turn: "+"}.items():
+                setting = Setting("exechost", GLOBAL, name)
+                wanted[setting] = self.scene.read(setting) or nothing
         return wanted
 
     def prepare(self, config: Config, progress: Progress) -> None:

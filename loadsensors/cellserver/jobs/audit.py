@@ -10,14 +10,11 @@ from loadsensors.cells import jobs
 from loadsensors.cells.jobs import PoolNames
 from loadsensors.cells.model import DEFAULT_SECONDS, Ask, Code, Ending
 from loadsensors.cellserver.jobs.job_leases import LONGEST_SILENCE
-from loadsensors.cellserver.jobs.snapshot import Snapshot
+from loadsensors.cellserver.jobs.snapshot import LONGEST_PROLOG, Snapshot
 from loadsensors.cellserver.leases.pool_state import PoolState
 from loadsensors.cellserver.leases.rules import LeaseRules, new_id, terms
 from loadsensors.errors import Refused
 from loadsensors.text import excerpt
-
-#: Grid Engine kills a prolog after so long.
-LONGEST_PROLOG = 120.0
 
 
 @dataclass

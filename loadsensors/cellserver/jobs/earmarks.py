@@ -1,17 +1,16 @@
-"""Jobs that have waited long for named cells. They stand in line without being parked, so that
-outside users and smaller jobs stop overtaking them."""
+"""Jobs that the scheduler counts, and that have waited long for named cells or with `-R y`.
+They stand in line, so that outside users and smaller jobs stop overtaking them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from loadsensors.cellserver.jobs.parked_life import LONGEST_TURN
+from loadsensors.cellserver.jobs.unused_turns import LONGEST_TURN, REST
 from loadsensors.cellserver.leases.line import Place
 from loadsensors.cellserver.leases.pool_state import PoolState
 from loadsensors.cellserver.leases.rules import LeaseRules
 
-#: How long a job waits before it earmarks its cells, or lets the next one earmark others.
+#: How long a job waits before it earmarks its cells.
 PATIENCE = 10.0
-REST = 60.0
 
 
 @dataclass
@@ -30,20 +29,27 @@ class Earmarks:
         self._resting: dict[str, float] = {}
 
     def collects(self, job: str) -> bool:
-        """Whether the job keeps cells even from other jobs that name them."""
-        return job in self._chosen and self._chosen[job].place.wish.count > 1
+        """Whether the job keeps cells even from the other jobs that the scheduler counts."""
+        if job not in self._chosen:
+            return False
+        own = self._chosen[job].place
+        if own.wish.ask.ids:
+            return own.wish.count > 1
+        # The scheduler's own reservation lets short jobs in, but ends if others hide cells from it.
+        return any(not place.yields for place in self._pool.line.places if place.job != job)
 
-    def choose(self, pending: Iterable[Place], parked: set[str]) -> None:
+    def choose(self, pending: Iterable[Place], parked: Collection[str]) -> None:
         """A parked job is in line already, and needs no second place."""
         now, pool = self._rules.now(), self._pool
         self._let_lapse(now)
         waiting = (p for p in pending if now - p.since > PATIENCE and p.job not in self._resting)
-        chosen = self._pick(sorted(waiting, key=lambda place: place.rank), now)
+        chosen = self._pick(sorted(waiting, key=lambda place: place.rank))
         for job in self._chosen.keys() - chosen.keys():
             self.dismiss(job)
         for job, fresh in chosen.items():
             place = self._chosen.setdefault(job, _Earmark(fresh, now)).place
-            place.rank, place.yields = fresh.rank, fresh.yields and not self.collects(job)
+            is_counted = fresh.books_cells or not fresh.wish.ask.ids
+            place.rank, place.yields = fresh.rank, is_counted and not self.collects(job)
             if (place in pool.line.places) == (job in parked):
                 (pool.line.leave if job in parked else pool.line.join)(place)
                 self._rules.changed(pool)
@@ -53,24 +59,24 @@ class Earmarks:
             self._pool.line.leave(earmark.place)
             self._rules.changed(self._pool)
 
-    def _pick(self, waiting: list[Place], now: float) -> dict[str, Place]:
-        """The first, and the first for several cells. While that one is stuck, the next too."""
-        possible = [place for place in waiting if place.best(self._pool.usable)]
-        picked, taken = possible[:1], 0
-        for place in (each for each in possible if each.wish.count > 1):
-            if not place.wish.eligible & taken:
-                picked.append(place)
-                taken |= place.wish.eligible
-                earmark = self._chosen.get(place.job or "")
-                if not earmark or now - earmark.since < PATIENCE:
-                    break
-        return {place.job or "": place for place in picked}
+    def _pick(self, waiting: list[Place]) -> dict[str, Place]:
+        """Each job that is the first for all its cells, among those that name one or several."""
+        picked, taken = {}, dict.fromkeys(("one", "several", "any"), 0)
+        for place in waiting:
+            group = (
+                "any" if not place.wish.ask.ids else "one" if place.wish.count == 1 else "several"
+            )
+            if not place.wish.eligible & taken[group] and place.could_have(self._pool.usable):
+                picked[place.job or ""] = place
+                taken[group] |= place.wish.eligible
+        return picked
 
     def _let_lapse(self, now: float) -> None:
         term = self._pool.settings.earmark_for
         self._resting = {job: until for job, until in self._resting.items() if until > now}
+        in_turn = {place.job for place in self._pool.in_turn()}
         for job, earmark in self._chosen.items():
-            has_turn = earmark.place.best(self._pool.left_for(earmark.place))
+            has_turn = job in in_turn
             earmark.turn_since = (earmark.turn_since or now) if has_turn else None
             if now - (earmark.turn_since or now) > LONGEST_TURN:
                 self._resting[job] = now + REST

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from math import inf
 
@@ -12,11 +13,14 @@ from loadsensors.cells.jobs import PoolNames
 from loadsensors.cells.model import DEFAULT_SECONDS, Attempt, Code, Ending, JobRun, Lease
 from loadsensors.cellserver.jobs.parking import Parking
 from loadsensors.cellserver.jobs.snapshot import Snapshot
+from loadsensors.cellserver.jobs.turns import Turns
 from loadsensors.cellserver.leases import life
 from loadsensors.cellserver.leases.life import Event
+from loadsensors.cellserver.leases.line import Place
 from loadsensors.cellserver.leases.pool_state import PoolState
 from loadsensors.cellserver.leases.rules import LeaseRules, terms
 from loadsensors.cellserver.leases.tasks import LeaseTasks
+from loadsensors.cellserver.leases.waiting import Visit
 from loadsensors.errors import Busy, Error, Refused, Unavailable
 from loadsensors.gridengine.cluster import Cluster
 from loadsensors.gridengine.hosts import is_among
@@ -25,11 +29,18 @@ from loadsensors.gridengine.requests import JobDetails
 #: How long a host may leave us guessing whether a lost job's processes live on.
 LONGEST_SILENCE = 90.0
 REQUEUE_STATUS = 99
+#: How long a job that has lost a race waits in its prolog, before it is requeued.
+PROLOG_WAIT = 20.0
+#: The note of a lease that its job has not asked for by name.
+AHEAD = "for a parked job"
 
 
 class JobLeases:
-    def __init__(self, tasks: LeaseTasks, pools: list[PoolState], parking: Parking) -> None:
-        self._tasks, self._pools, self._parking = tasks, pools, parking
+    def __init__(
+        self, tasks: LeaseTasks, turns: Mapping[PoolState, Turns], parking: Parking
+    ) -> None:
+        self._tasks, self._turns, self._parking = tasks, turns, parking
+        self._pools = turns.keys()
         self._rules: LeaseRules = tasks.rules
         self._heard_at: dict[str, float] = {}
         #: Leases kept after a failure, with their jobs, until those have left qstat.
@@ -47,12 +58,15 @@ class JobLeases:
         for earlier in self.of(job):
             if earlier.run and earlier.run.attempt != attempt:
                 self._rules.undergo(earlier, Event.NOT_RUNNING)
+        until = self._rules.now() + PROLOG_WAIT
         try:
-            leases = [await self._claim(pool, job, attempt, details) for pool in self._pools]
+            leases = [await self._claim(p, job, attempt, details, until) for p in list(self._pools)]
         except Error:
             self.release(job, Ending(attempt, None))
             raise
         self._parking.started(job)
+        for turns in self._turns.values():
+            turns.started(job)
         return [lease for lease in leases if lease]
 
     def release(self, job: str, ending: Ending, deleted: bool = False) -> None:
@@ -67,6 +81,13 @@ class JobLeases:
                 self._kept[self._rules.keep(lease, keep, f"kept after job {job} failed").id] = job
             else:
                 self._rules.undergo(lease, Event.FINISHED)
+
+    async def reserve_ahead(self, job: str, pool: PoolState, place: Place) -> None:
+        """The hardware may refuse a parked job again, so we ask it before the job is started."""
+        with suppress(Error):
+            wanted = replace(terms(place.owner, DEFAULT_SECONDS, AHEAD, job), for_job=True)
+            await self._tasks.reserve(pool, place, wanted)
+            self._parking.has_got_cells(job)
 
     def hear(self, lease: Lease, survivors: int) -> None:
         """A host's word on a lost job's processes."""
@@ -94,11 +115,13 @@ class JobLeases:
                 self._drain_lost(lease)
 
     async def _claim(
-        self, pool: PoolState, job: str, attempt: Attempt, details: JobDetails
+        self, pool: PoolState, job: str, attempt: Attempt, details: JobDetails, wait_until: float
     ) -> Lease | None:
         for lease in self.of(job):
             if lease.pool == pool.name and lease.run and lease.run.attempt == attempt:
                 return lease  # The prolog did not hear our first answer.
+            if lease.pool == pool.name and lease.note == AHEAD and not lease.run:
+                self._drop_if_unfit(pool, lease, details)
         bound = (each.id for each in self.of(job) if each.pool == pool.name and not each.run)
         ask = next(bound, None) or jobs.wanted(pool.name, pool.settings, details)
         if ask is None:
@@ -107,22 +130,49 @@ class JobLeases:
         count = int(details.requests[pool.name].amount) if pool.name in details.requests else 0
         now = self._rules.now()
         until = now + details.longest_run if details.longest_run < inf else None
+        named = tuple(filter(None, map(PoolNames(pool.name).cell_of, details.requests)))
         if isinstance(ask, str):
             pool.require_within_limits(details.owner, 0, details.longest_run)
-            run = JobRun(attempt, now, count, reserved=True, until=until)
+            run = JobRun(attempt, now, count, named, reserved=True, until=until)
             return self._claim_reserved(pool, ask, job, run, details)
         place = self._parking.place_for(pool, pool.layout.wish(ask), details, job)
         if count != place.wish.count:
             raise Refused(f"{pool.name}={count} does not agree with the ids {place.wish.text}")
-        named = tuple(filter(None, map(PoolNames(pool.name).cell_of, details.requests)))
+        is_counted = jobs.is_countable(pool.name, pool.settings, place.wish) and (
+            place.books_cells or not ask.ids
+        )
+        place.is_dispatched = pool.in_force and (is_counted or jobs.takes_turns(pool.name, details))
         run = JobRun(attempt, now, count, named, until=until)
         pool.require_within_limits(details.owner, count, details.longest_run)
         try:
             wanted = replace(terms(details.owner, DEFAULT_SECONDS, job=job), booking=run)
-            return await self._tasks.reserve(pool, place, wanted)
+            return await self._reserve(pool, place, wanted, wait_until)
         except Busy:
             await self._parking.park(job, pool.name, ask, details)
             raise
+
+    async def _reserve(self, pool: PoolState, place: Place, wanted: Lease, until: float) -> Lease:
+        try:
+            return await self._tasks.reserve(pool, place, wanted)
+        except Busy:
+            if not place.is_dispatched:
+                raise
+        finally:
+            if pool in self._turns:
+                self._turns[pool].claim(place.job or "")
+        # The cells may be about to come free, as after `qmod -rj`. The job waits ahead of all.
+        place.rank, place.yields = 0, False
+        visit = Visit(self._tasks.waiting, pool, place, None)
+        try:
+            return await self._tasks.reserve(pool, place, wanted, visit, until - place.since)
+        finally:
+            visit.step_out()
+
+    def _drop_if_unfit(self, pool: PoolState, lease: Lease, details: JobDetails) -> None:
+        """The job then gets other cells, or waits again. It must not be refused for our choice."""
+        is_clear = self._rules.is_clear(lease, self._rules.now() + details.longest_run)
+        if not is_clear or pool.layout.mask(lease.cells) & ~pool.usable:
+            self._rules.give_back(lease, "requeued")
 
     def _claim_reserved(
         self, pool: PoolState, lease_id: str, job: str, run: JobRun, details: JobDetails
@@ -164,15 +214,17 @@ class JobLeases:
 
     def _expect_reserved(self, snapshot: Snapshot, pool: PoolState) -> None:
         """A job that has its cells already still asks the scheduler for as many."""
-        expected = {}
+        expected, by_name = {}, 0
         for lease in self._rules.leases.values():
             row = snapshot.row(lease.job) if lease.job and lease.pool == pool.name else None
             details = snapshot.details.get(row.number) if row else None
             if row and details and not lease.run and (row.can_start or not row.is_pending):
                 asks = pool.name in details.requests
                 expected[lease.id] = int(details.requests[pool.name].amount) if asks else 0
-        if expected != pool.expected:
-            pool.expected = expected
+                if jobs.books_cells(pool.name, details):
+                    by_name |= pool.layout.mask(lease.cells)
+        if (expected, by_name) != (pool.expected, pool.expected_by_name):
+            pool.expected, pool.expected_by_name = expected, by_name
             self._rules.changed(pool)
 
     def _free_rescheduled(self, snapshot: Snapshot) -> None:

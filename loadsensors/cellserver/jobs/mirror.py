@@ -1,43 +1,56 @@
 """Tells the scheduler what it cannot know: the cells taken behind its back, or earmarked."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 
-from loadsensors.cells.jobs import PoolNames, cells_with_consumables
+from loadsensors.cells.jobs import PoolNames, cells_with_consumables, turn_value
 from loadsensors.cells.model import Code
+from loadsensors.cellserver.jobs.turns import Called, Turns
 from loadsensors.cellserver.leases.pool_state import PoolState
 from loadsensors.cellserver.leases.rules import LeaseRules
 from loadsensors.errors import GridEngineError
 from loadsensors.gridengine import capacities
+from loadsensors.gridengine.dips import Dip
 from loadsensors.gridengine.wire import GLOBAL
 
 RETRY_EVERY = 1.0
 LEAST_GAP = 0.05
 
 
-def capacities_of(pool: PoolState) -> dict[capacities.Key, str]:
+def capacities_of(pool: PoolState, called: Called, *, is_paused: bool = False) -> dict[str, str]:
     """What is free, plus what jobs have booked or reserved, which the scheduler subtracts again."""
     runs = [each.run for each in pool.job_leases.values() if each.run and not each.run.lost]
     # So that the scheduler sends no job to be parked. They come back when the turn comes.
-    earmarked = pool.earmarked
-    each = Counter(pool.layout.cells(pool.free & ~earmarked))
-    held = sum(run.count for run in runs) + sum(pool.expected.values())
-    values = {pool.name: each.total() + held + len(pool.unrecorded)}
+    earmarked = pool.earmarked & ~called.cells
+    free = called.cells | (0 if is_paused else pool.free & ~earmarked & ~pool.booked_away)
+    held = sum(run.count for run in runs) + sum(pool.expected.values()) + len(pool.unrecorded)
+    each = Counter(pool.layout.cells(pool.free & ~earmarked & ~called.unnamed))
     booked = pool.layout.mask(cell for run in runs for cell in run.cells)
-    each.update(pool.layout.cells(booked & ~earmarked))
+    each.update(pool.layout.cells(booked & ~earmarked | pool.expected_by_name))
     names = PoolNames(pool.name)
-    values |= {names.cell(cell): each[cell] for cell in cells_with_consumables(pool.settings)}
-    return {(GLOBAL, name): str(value) for name, value in values.items()}
+    return {
+        pool.name: str(free.bit_count() + held),
+        **{names.cell(cell): str(each[cell]) for cell in cells_with_consumables(pool.settings)},
+        names.tasks: str(called.tasks),
+        names.turn: turn_value(called.jobs),
+    }
 
 
 class Mirror:
-    def __init__(self, rules: LeaseRules, pools: list[PoolState]) -> None:
-        self._rules, self._pools = rules, pools
+    def __init__(self, rules: LeaseRules, turns: Mapping[PoolState, Turns]) -> None:
+        self._rules, self._turns = rules, turns
         self._writer = capacities.Writer(LEAST_GAP, RETRY_EVERY)
         self._stirred = asyncio.Event()
         self._wake_wanted = False
+        self._called: dict[str, frozenset[int]] = {}
+        self._dips: dict[str, Dip] = defaultdict(Dip)
         rules.listeners.append(lambda _: self._stirred.set())
+
+    def has_called(self, pool: PoolState, number: int) -> bool:
+        """Whether qmaster knows that it is the job's turn."""
+        return f"+{number}+" in self._writer.held.get((GLOBAL, PoolNames(pool.name).turn), "")
 
     def wake_scheduler(self) -> None:
         self._wake_wanted = True
@@ -46,10 +59,10 @@ class Mirror:
     async def run(self) -> None:
         while True:
             self._stirred.clear()
+            by_pool = {pool: self._wanted_for(pool) for pool in self._turns}
             if self._wake_wanted:
                 self._wake_wanted = False
                 self._writer.owe_trigger()
-            by_pool = {pool: capacities_of(pool) for pool in self._pools}
             wanted = {key: text for own in by_pool.values() for key, text in own.items()}
             if (due_in := self._writer.due_in(self._writer.differs(wanted))) > 0:
                 with suppress(asyncio.TimeoutError):
@@ -63,6 +76,17 @@ class Mirror:
             for pool, own in by_pool.items():
                 self._post(pool, {key[1]: refusals[key] for key in own if key in refusals})
             await asyncio.sleep(LEAST_GAP)  # Or each change meanwhile would be worked out.
+
+    def _wanted_for(self, pool: PoolState) -> dict[capacities.Key, str]:
+        called = self._turns[pool].called()
+        self._wake_wanted |= bool(called.jobs.difference(self._called.get(pool.name, ())))
+        self._called[pool.name] = called.jobs
+        values = capacities_of(pool, called)
+        dip = self._dips[pool.name]
+        lately = dip.highest(count := int(values[pool.name]), self._rules.now())
+        if count < pool.most_reserved <= lately:
+            values = capacities_of(pool, called, is_paused=True)
+        return {(GLOBAL, name): value for name, value in values.items()}
 
     def _post(self, pool: PoolState, refusals: dict[str, str]) -> None:
         """`refusals` are by complex."""

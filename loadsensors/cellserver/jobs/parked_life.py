@@ -2,6 +2,7 @@
 
 from enum import Enum
 
+from loadsensors.cellserver.jobs.unused_turns import LONGEST_TURN
 from loadsensors.gridengine.qstat import Row
 
 #: HELD by us, LIFTED and yet to claim its cells, or FORGOTTEN.
@@ -22,8 +23,6 @@ LIFE: dict[State, dict[Sight, tuple[State, bool]]] = {
         Sight.HELD_IN_TURN: (State.LIFTED, True),
     },
 }
-#: A job that leaves its free cells unused for this long waits for something else.
-LONGEST_TURN = 30.0
 
 
 def after(state: State, row: Row | None, turn_for: float | None) -> tuple[State, bool]:

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from loadsensors.cells.jobs import PoolNames
+from loadsensors.cells import jobs
 from loadsensors.cells.model import Ask
 from loadsensors.cells.picking import Wish
 from loadsensors.cellserver.jobs import parked_life
@@ -19,7 +19,8 @@ from loadsensors.cellserver.jobs.earmarks import Earmarks
 from loadsensors.cellserver.jobs.line_order import LineOrder
 from loadsensors.cellserver.jobs.parked_life import State
 from loadsensors.cellserver.jobs.reservations import booking_id
-from loadsensors.cellserver.jobs.snapshot import Snapshot, named_wishes
+from loadsensors.cellserver.jobs.snapshot import Snapshot, wishes
+from loadsensors.cellserver.leases import calendar
 from loadsensors.cellserver.leases.line import Place
 from loadsensors.cellserver.leases.pool_state import PoolState
 from loadsensors.cellserver.leases.rules import LeaseRules
@@ -46,6 +47,7 @@ class _Spot:
     parked: Parked
     #: None once the pool has changed. The job's next claim will tell it so.
     pool: PoolState | None = None
+    #: Also None once cells are reserved for it.
     place: Place | None = None
     state: State = State.HELD
     turn_since: float | None = None
@@ -80,16 +82,35 @@ class Parking:
 
     def place_for(self, pool: PoolState, wish: Wish, details: JobDetails, job: str) -> Place:
         place = pool.place(wish, details.owner, details.longest_run, self.order.submitted(details))
-        place.rank, place.job, place.yields = (
-            self.order.rank(details),
-            job,
-            _books_cells(pool, details),
+        place.rank, place.job = self.order.rank(details), job
+        place.books_cells, place.yields = (
+            jobs.books_cells(pool.name, details),
+            _yields(pool, details),
         )
         place.booking = booking_id(pool, details.reservation)
         return place
 
     def is_holding(self, job: str) -> bool:
         return job in self._spots and self._spots[job].state is State.HELD
+
+    def tasks(self, pool: PoolState) -> list[str]:
+        """Those that are parked for this pool's cells."""
+        return [job for job, spot in self._spots.items() if spot.pool is pool]
+
+    def awaiting_hardware(self) -> list[tuple[str, PoolState, Place]]:
+        """Those whose turn has come, in a pool whose `acquire` may still refuse them."""
+        return [
+            (job, spot.pool, spot.place)
+            for job, spot in self._spots.items()
+            if spot.turn_since and spot.pool and spot.pool.settings.acquire and spot.place
+        ]
+
+    def has_got_cells(self, job: str) -> None:
+        if (spot := self._spots.get(job)) and spot.pool and spot.place:
+            spot.pool.line.leave(spot.place)
+            spot.place = None
+            self._rules.changed(spot.pool)
+            self._stir()
 
     async def park(self, job: str, pool: str, ask: Ask, details: JobDetails) -> None:
         """On disk before the hold, so that no hold of ours is ever forgotten."""
@@ -124,10 +145,10 @@ class Parking:
         self.order.follow(snapshot, {*map(_number, self._spots), *pending})
         turns: set[Place] = set()
         for pool in self._earmarks:
+            for job in pool.reserved_for_jobs().intersection(self.tasks(pool)):
+                self.has_got_cells(job)  # Perhaps before a restart.
             self._order_line(snapshot, pool)
-            for line in (pool.line, pool.line.for_named_jobs()):
-                offers = line.turns(pool.free, pool.usable, pool.wanted)
-                turns.update(place for place, offer, _ in offers if offer)
+            turns |= pool.in_turn()
         for spot in self._spots.values():
             has_turn = spot.place is None or spot.place in turns
             spot.turn_since = (spot.turn_since or self._rules.now()) if has_turn else None
@@ -141,26 +162,34 @@ class Parking:
         self._wake_scheduler()
 
     def _order_line(self, snapshot: Snapshot, pool: PoolState) -> None:
-        wishes, earmarks = dict(named_wishes(snapshot, pool.layout)), self._earmarks[pool]
+        wished, earmarks = dict(wishes(snapshot, pool.layout)), self._earmarks[pool]
         # Also of a job that has just been started, and has not claimed them yet.
-        pool.wanted = reduce(or_, (wish.eligible for wish in wishes.values()), 0)
+        pool.wanted = reduce(or_, (wish.eligible for wish in wished.values() if wish.ask.ids), 0)
         own = {job: s.place for job, s in self._spots.items() if s.pool is pool and s.place}
         parked = {str(_number(job)) for job in own}
-        pending = [
-            self.place_for(pool, wishes[row.number], details, str(row.number))
+        counted = [
+            (self.place_for(pool, wished[row.number], details, str(row.number)), details)
             for row, details in snapshot.pending()
-            if row.number in wishes
-            and (row.can_start or str(row.number) in parked)
-            and details.not_before <= snapshot.at
+            if row.number in wished and not jobs.takes_turns(pool.name, details)
+            if (row.can_start or str(row.number) in parked) and details.not_before <= snapshot.at
         ]
         before = [(place, place.yields) for place in pool.line.places]
-        earmarks.choose(pending, parked)
+        for_any = [pair for pair in counted if not pair[0].wish.ask.ids and not pair[1].reservation]
+        reserving = [place for place, details in for_any if details.reserves]
+        earmarks.choose(
+            [*(place for place, _ in counted if place.wish.ask.ids), *reserving], parked
+        )
+        pool.most_reserved = max((place.wish.count for place in reserving), default=0)
+        if pool.booked_away != (away := _booked_away(pool, [place for place, _ in for_any])):
+            pool.booked_away = away
+            self._rules.changed(pool)
         for job, place in own.items():
             place.rank = self.order.rank_of(_number(job))
             if details := snapshot.details.get(_number(job)):
                 # Else it would have every job parked that the scheduler puts ahead of it.
                 collects = earmarks.collects(str(details.number))
-                place.yields = _books_cells(pool, details) and not collects
+                place.books_cells = jobs.books_cells(pool.name, details)
+                place.yields = _yields(pool, details) and not collects
         pool.line.reorder()
         if before != [(place, place.yields) for place in pool.line.places]:
             self._rules.changed(pool)
@@ -169,7 +198,8 @@ class Parking:
         spot = self._spots[job]
         if spot.parked.at == inf or snapshot.is_older_than(spot.parked.at):
             return False
-        turn_for = snapshot.at - spot.turn_since if spot.turn_since else None
+        is_ready = not (spot.place and spot.pool and spot.pool.settings.acquire)
+        turn_for = snapshot.at - spot.turn_since if spot.turn_since and is_ready else None
         state, is_due = parked_life.after(spot.state, snapshot.row(job), turn_for)
         if state is State.FORGOTTEN:
             self._forget(job)
@@ -188,7 +218,7 @@ class Parking:
         place.rank, place.job = self.order.rank_of(_number(job)), job
         place.booking = booking_id(pool, parked.reservation)
         place.offered = () if pool.settings.offers else None
-        place.yields = details is not None and _books_cells(pool, details)
+        place.yields = details is not None and _yields(pool, details)
         place.on_turn = lambda _: self._stir() if spot.state is State.HELD else None
         spot.pool, spot.place = pool, place
         pool.line.join(place)
@@ -211,5 +241,16 @@ def _number(job: str) -> int:
     return int(job.partition(".")[0])
 
 
-def _books_cells(pool: PoolState, details: JobDetails) -> bool:
-    return any(map(PoolNames(pool.name).cell_of, details.requests))
+def _booked_away(pool: PoolState, waiting: list[Place]) -> int:
+    """Jobs that are older than a booking take no turns, and would be sent to its cells."""
+    servable = (place for place in waiting if pool.calendar and place.could_have(pool.usable))
+    if not (seconds := max((place.seconds for place in servable), default=0)):
+        return 0
+    bookings = pool.calendar.during(pool.now(), pool.now() + seconds)
+    # The scheduler subtracts an advance reservation by itself.
+    own = (each for each in bookings if not each.id.startswith(calendar.RESERVATION))
+    return pool.layout.mask(cell for booking in own for cell in booking.cells)
+
+
+def _yields(pool: PoolState, details: JobDetails) -> bool:
+    return jobs.books_cells(pool.name, details) and not jobs.takes_turns(pool.name, details)

@@ -7,9 +7,11 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from loadsensors.cells import jobs
 from loadsensors.cells.jobs import PoolNames
 from loadsensors.cells.model import (
     TIME_TO_SUBMIT,
+    Arrival,
     Attempt,
     Code,
     Ending,
@@ -22,7 +24,8 @@ from loadsensors.cellserver.jobs.audit import Audit
 from loadsensors.cellserver.jobs.job_leases import JobLeases
 from loadsensors.cellserver.jobs.mirror import Mirror
 from loadsensors.cellserver.jobs.parking import Parking
-from loadsensors.cellserver.jobs.snapshot import Snapshot, take
+from loadsensors.cellserver.jobs.snapshot import TIME_TO_ACCEPT, Snapshot, take
+from loadsensors.cellserver.jobs.turns import Turns
 from loadsensors.cellserver.leases.pool_state import PoolState
 from loadsensors.cellserver.leases.rules import terms
 from loadsensors.cellserver.leases.tasks import LeaseTasks
@@ -36,12 +39,14 @@ from loadsensors.why import cell_job
 ROUND_EVERY = 2.0
 QUOTAS_EVERY = 10.0
 RESERVATIONS_EVERY = 5.0
+#: How often to read the requests of waiting cell jobs again, since qalter tells us nothing.
+REQUESTS_EVERY = 30.0
 #: While a job is about to end or to be pending again.
 QUICK_ROUND = 0.1
 LONGEST_ENDING = 5.0
 LONGEST_AUDIT = 5.0
-#: From the JSV's answer until qmaster has the job, or never will.
-TIME_TO_ACCEPT = 3.0
+#: How long a qsub waits for its job's turn to reach qmaster. The JSV waits 2 s for us.
+LONGEST_ARRIVAL = 1.5
 
 
 class Rounds:
@@ -50,15 +55,20 @@ class Rounds:
         self._asking_hosts = asyncio.Lock()
         self._pools = [pool for pool in self._rules.pools.values() if pool.settings.hosts]
         self._stirred = asyncio.Event()
-        self._mirror = Mirror(self._rules, self._pools)
+        self._turns: dict[PoolState, Turns] = {}
+        self._mirror = Mirror(self._rules, self._turns)
         self._parking = Parking(
             self._rules, self._pools, self._stirred.set, self._mirror.wake_scheduler
         )
-        self._leases = JobLeases(tasks, self._pools, self._parking)
+        self._turns |= {pool: Turns(self._rules, pool, self._parking) for pool in self._pools}
+        self._leases = JobLeases(tasks, self._turns, self._parking)
+        #: The parked jobs for which the site's `acquire` runs.
+        self._acquiring: dict[str, asyncio.Task[None]] = {}
         self._audits = {pool: Audit(self._rules, pool) for pool in self._pools}
         self._reservations: dict[int, Reservation] = {}
         self._is_running = False
         self._snapshot = Snapshot()
+        self._requests_read_at = time.monotonic()
         self._one_round = asyncio.Lock()
         #: Jobs whose epilog has run. The scheduler is woken once qmaster has heard of it.
         self._ending: dict[str, float] = {}
@@ -89,6 +99,10 @@ class Rounds:
             self._audits[pool] = Audit(self._rules, pool)
             self._audits[pool].note_silence()
         self._parking.reconfigure(self._pools)
+        for pool in self._turns.keys() - self._pools:
+            self._turns.pop(pool).clear()
+        for pool in self._pools:
+            self._turns.setdefault(pool, Turns(self._rules, pool, self._parking))
         self._stirred.set()
         self.start()
 
@@ -132,7 +146,7 @@ class Rounds:
         async with self._one_round:
             if unless_newer_than and self._snapshot.at > unless_newer_than:
                 return
-            snapshot = self._snapshot = await take(self._snapshot)
+            snapshot = self._snapshot = await take(self._snapshot, self._stale_jobs())
             for job, since in list(self._ending.items()):
                 row = snapshot.row(job)
                 if not row or row.is_pending or abs(snapshot.at - since) > LONGEST_ENDING:
@@ -143,8 +157,26 @@ class Rounds:
                 audit.follow(snapshot, time.monotonic())
             self._note_ending_jobs()
             self._leases.follow(snapshot)
-            if due := self._parking.follow(snapshot):
+            due = self._parking.follow(snapshot)
+            for turns in self._turns.values():
+                turns.follow(snapshot)
+            self._reserve_for_parked()
+            if due:
                 await self._parking.lift(due)
+
+    def _stale_jobs(self) -> set[int]:
+        if time.monotonic() - self._requests_read_at < REQUESTS_EVERY:
+            return set()
+        self._requests_read_at, names = time.monotonic(), {pool.name for pool in self._pools}
+        return {job.number for _, job in self._snapshot.pending() if names & job.requests.keys()}
+
+    def _reserve_for_parked(self) -> None:
+        self._acquiring = {job: task for job, task in self._acquiring.items() if not task.done()}
+        for job, pool, place in self._parking.awaiting_hardware():
+            if job not in self._acquiring:
+                self._acquiring[job] = self._tasks.spawn(
+                    self._leases.reserve_ahead(job, pool, place)
+                )
 
     def _note_ending_jobs(self) -> None:
         ending = (self._snapshot.details.get(int(job.partition(".")[0])) for job in self._ending)
@@ -160,6 +192,26 @@ class Rounds:
             await asyncio.shield(self._tasks.spawn(self._round(unless_newer_than=time.time())))
         except GridEngineError as error:
             raise Unavailable(str(error)) from None
+
+    async def arrive(self, pool: PoolState, arrival: Arrival) -> bool:
+        """Whether a job that is being submitted must take turns."""
+        wish = pool.layout.wish(arrival.ask)
+        is_countable = jobs.is_countable(pool.name, pool.settings, wish) and not pool.calendar
+        if is_countable or pool not in self._turns:
+            return False
+        turns = self._turns[pool]
+        place = turns.arrive(arrival, wish)
+
+        async def call_if_free() -> None:
+            if pool.settings.offers and any(wish.offers(pool.free)):
+                await asyncio.shield(self._tasks.spawn(self._tasks.ask_for_alike(pool, place)))
+            number = arrival.number
+            while number in turns.called().jobs and not self._mirror.has_called(pool, number):
+                await asyncio.sleep(0.01)
+
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(call_if_free(), LONGEST_ARRIVAL if pool.in_force else 0)
+        return True
 
     async def claim(self, job: str, attempt: Attempt) -> dict[str, str]:
         """The job's variables."""
@@ -238,7 +290,7 @@ class Rounds:
         if time.time() - self._snapshot.at > 1 or number not in self._snapshot.details:
             await asyncio.sleep(QUICK_ROUND)
             await self._catch_up()
-        lines = cell_job.explain(number, self._snapshot, self._pools, self._parking)
+        lines = cell_job.explain(number, self._snapshot, self._turns, self._parking)
         if pools := cell_job.awaited_pools(number, self._snapshot, self._pools):
             async with self._asking_hosts:
                 lines += await asyncio.to_thread(cell_job.on_hosts, number, pools)

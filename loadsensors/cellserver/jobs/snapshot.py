@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -13,6 +13,11 @@ from loadsensors.errors import Refused
 from loadsensors.gridengine import qstat, requests
 from loadsensors.gridengine.qstat import Row
 from loadsensors.gridengine.requests import JobDetails
+
+#: Grid Engine kills a prolog after so long.
+LONGEST_PROLOG = 120.0
+#: From the JSV's answer until qmaster has the job, or never will.
+TIME_TO_ACCEPT = 3.0
 
 
 @dataclass(frozen=True)
@@ -35,23 +40,22 @@ class Snapshot:
         return [(row, self.details[row.number]) for row in found if row.number in self.details]
 
 
-async def take(earlier: Snapshot) -> Snapshot:
-    """Only new jobs' details are fetched. A claim reads its own job's again."""
+async def take(earlier: Snapshot, stale: Collection[int] = ()) -> Snapshot:
+    """Details are fetched for new jobs, and for the `stale`. A claim reads its own job's again."""
 
     def ask() -> Snapshot:
         at, rows = time.time(), dict[int, list[Row]]()
         for row in qstat.jobs("-ext", "-pri"):
             rows.setdefault(row.number, []).append(row)
-        known = {number: each for number, each in earlier.details.items() if number in rows}
+        known = {n: job for n, job in earlier.details.items() if n in rows and n not in stale}
         return Snapshot(at, rows, known | requests.of_jobs([n for n in rows if n not in known]))
 
     return await asyncio.to_thread(ask)
 
 
-def named_wishes(snapshot: Snapshot, layout: Layout) -> Iterator[tuple[int, Wish]]:
-    """Of each job that names cells which it could get."""
+def wishes(snapshot: Snapshot, layout: Layout) -> Iterator[tuple[int, Wish]]:
+    """Of each job that asks for cells which it could get."""
     for number, details in snapshot.details.items():
         with suppress(Refused):
-            ask = jobs.wanted(layout.name, layout.pool, details)
-            if isinstance(ask, Ask) and ask.ids:
+            if isinstance(ask := jobs.wanted(layout.name, layout.pool, details), Ask):
                 yield number, layout.wish(ask)

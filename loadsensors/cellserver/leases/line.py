@@ -5,13 +5,18 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from math import inf
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from loadsensors.cells.picking import Wish
+
+#: For so long a request keeps no cells, since our leases are not what the site's server minds.
+TURNED_DOWN_FOR = 60.0
 
 
 class Rules(Protocol):
     """What a place must ask of its pool."""
+
+    now: Callable[[], float]
 
     def allowed(self, place: "Place") -> int:
         """The cells that no booking keeps from it."""
@@ -43,12 +48,31 @@ class Place:
     on_turn: Callable[[int], None] | None = None
     #: What the site's own server would accept, where the pool has one and it has been asked.
     offered: tuple[int, ...] | None = None
-    #: The scheduler orders it among the jobs that name cells, so it keeps nothing from those.
+    #: When the site's server last offered it nothing, although all its cells were free.
+    turned_down_at: float = -inf
+    #: The scheduler orders it among the jobs that it counts, so it keeps nothing from those.
     yields: bool = False
+    #: Until its turn comes, it keeps the free cells that it could use from those behind it.
+    collects: bool = True
+    #: It has left a turn unused, and so gets only the cells that nobody else wants.
+    stands_back: bool = False
+    #: The scheduler has started its job, on what we told it. Any free cells are then the job's.
+    is_dispatched: bool = False
+    #: Its job asks the scheduler for the consumable of each cell.
+    books_cells: bool = False
 
     @property
     def eligible(self) -> int:
         return self.wish.eligible & self.rules.allowed(self)
+
+    @property
+    def number(self) -> int | None:
+        """Of its job."""
+        return int(self.job.partition(".")[0]) if self.job else None
+
+    @property
+    def is_turned_down(self) -> bool:
+        return self.rules.now() - self.turned_down_at < TURNED_DOWN_FOR
 
     def offers(self, free: int) -> Iterator[int]:
         free &= self.rules.allowed(self)
@@ -65,65 +89,82 @@ class Place:
         first = self.rules.best_of(self.offers(spared), False) if spared != free else None
         return first or self.rules.best_of(self.offers(free), at_once)
 
+    def could_have(self, usable: int) -> bool:
+        """Whether it is worth waiting for cells to come back."""
+        if self.offered is None:
+            return bool(self.best(usable))
+        # The site's server offers only what is free now, so its silence says nothing of later.
+        return not self.is_turned_down and any(self.wish.offers(usable & self.rules.allowed(self)))
+
+
+class Turn(NamedTuple):
+    place: Place
+    #: The cells that it could have now.
+    offer: int | None
+    #: What is free for those behind it.
+    left: int
+    #: It has no offer, and keeps from those behind it each cell that it could use.
+    is_collecting: bool
+
 
 @dataclass
 class Line:
     places: list[Place] = field(default_factory=list)
 
     def join(self, place: Place) -> None:
-        insort(self.places, place, key=lambda each: each.rank)
+        insort(self.places, place, key=_order)
 
-    def for_named_jobs(self) -> "Line":
+    def for_counted_jobs(self) -> "Line":
         return Line([place for place in self.places if not place.yields])
 
     def reorder(self) -> None:
-        self.places.sort(key=lambda each: each.rank)
+        self.places.sort(key=_order)
 
     def leave(self, place: Place) -> None:
         if place in self.places:
             self.places.remove(place)
 
-    def turns(
-        self, free: int, usable: int, avoid: int = 0
-    ) -> Iterator[tuple[Place, int | None, int]]:
-        """In order: each place, the cells it could have now, and what is left for those behind.
+    def turns(self, free: int, usable: int, avoid: int = 0) -> Iterator[Turn]:
+        """Each place's, in order.
 
         `usable` has the cells that are free or will be. A request that needs others, such as
-        drained ones, may wait for weeks, and so keeps nothing from anybody. Nor does one that
-        would take its owner over the limit.
+        drained ones, may wait for weeks, and so keeps nothing from anybody. A request that would
+        take its owner over the limit keeps nothing from other users.
         """
-        promised = Counter[str]()
+        promised, at_limit, kept = Counter[str](), set[str](), 0
         for place in list(self.places):
             has_room = place.rules.room(place) - promised[place.owner] >= place.wish.count
+            may_collect = place.collects and not place.stands_back
+            if place.job and place.owner in at_limit:
+                has_room = False
+            elif place.job and may_collect and not has_room:
+                at_limit.add(place.owner)  # Or the owner's smaller jobs would always take the room.
             offer = place.best(free, avoid) if free and has_room else None
+            is_collecting = False
             if offer:
                 free &= ~offer
                 promised[place.owner] += place.wish.count
-            elif has_room and free & place.wish.eligible and place.best(usable):
-                free &= ~place.eligible
-            yield place, offer, free
+            elif has_room and may_collect and place.wish.eligible & ~kept:
+                is_collecting = place.could_have(usable)
+                kept |= place.eligible if is_collecting else 0
+                free &= ~kept
+            yield Turn(place, offer, free, is_collecting)
 
     def earmarked(self, free: int, usable: int, avoid: int = 0) -> int:
         """The cells, free or not, that are kept for someone whose turn has not come."""
         kept = offered = 0
-        promised = Counter[str]()
-        for place, offer, _ in self.turns(free, usable, avoid):
-            has_room = place.rules.room(place) - promised[place.owner] >= place.wish.count
-            if offer:
-                offered |= offer
-                promised[place.owner] += place.wish.count
-            elif has_room and place.wish.eligible & ~kept and place.best(usable):
-                kept |= place.eligible
+        for turn in self.turns(free, usable, avoid):
+            offered |= turn.offer or 0
+            kept |= turn.place.eligible if turn.is_collecting else 0
         return kept & ~offered
 
-    def on_offer(self, rank: float, free: int, usable: int, avoid: int = 0) -> int:
-        """The cells of those ahead whose turn has come."""
-        turns = self.turns(free, usable, avoid)
-        return sum(offer for place, offer, _ in turns if offer and place.rank < rank)
-
     def left_for(self, rank: float, free: int, usable: int, avoid: int = 0) -> int:
-        for place, _, left in self.turns(free, usable, avoid):
-            if place.rank >= rank or not free:
+        for turn in self.turns(free, usable, avoid):
+            if turn.place.rank >= rank or turn.place.stands_back or not free:
                 break
-            free = left
+            free = turn.left
         return free
+
+
+def _order(place: Place) -> tuple[bool, float]:
+    return place.stands_back, place.rank

@@ -10,7 +10,7 @@ from loadsensors.cells.model import Cell, CellState, Code, Lease, PoolView
 from loadsensors.cells.picking import Layout, Wish
 from loadsensors.cellserver.leases.calendar import Calendar
 from loadsensors.cellserver.leases.ledger import Drained
-from loadsensors.cellserver.leases.line import Line, Place
+from loadsensors.cellserver.leases.line import Line, Place, Turn
 from loadsensors.cellserver.leases.refusals import Refusals
 from loadsensors.errors import Refused
 
@@ -23,7 +23,7 @@ class PoolState:
         is_exempt: Callable[[str], bool] = lambda _: False,
     ) -> None:
         self.layout, self.name, self.settings = layout, layout.name, layout.pool
-        self._now, self.is_exempt = clock, is_exempt
+        self.now, self.is_exempt = clock, is_exempt
         self.calendar, self.refusals = Calendar(layout), Refusals(clock)
         self._cells_of_user = Counter[str]()
         # From the clock, so that a restarted server repeats no version.
@@ -43,6 +43,10 @@ class PoolState:
         self.wanted = 0
         #: Cells of jobs that are ending. A turn that needs one would only let other jobs slip in.
         self.still_booked = 0
+        #: Booked cells that the scheduler would count for a waiting job that cannot have them.
+        self.booked_away = 0
+        #: The most cells that a waiting job with `-R y` asks for.
+        self.most_reserved = 0
         self.in_force = False
         self.has_quota = bool(layout.pool.hosts)
         #: What an administrator should know. Cells are given out all the same.
@@ -51,6 +55,8 @@ class PoolState:
         self.job_leases: dict[str, Lease] = {}
         #: By lease, how many the scheduler will book for a job that has reserved them.
         self.expected: dict[str, int] = {}
+        #: Those of these cells that the job also asks for by name.
+        self.expected_by_name = 0
         self._leased = self._drained = self._busy = self._broken = self._withheld = 0
 
     @property
@@ -68,39 +74,48 @@ class PoolState:
     @property
     def earmarked(self) -> int:
         free = self.free & ~self.still_booked
-        return self.line.for_named_jobs().earmarked(free, self.usable, self.wanted)
+        return self.line.for_counted_jobs().earmarked(free, self.usable, self.wanted)
+
+    def turns(self) -> Iterator[Turn]:
+        return self.line.turns(self.free, self.usable, self.wanted)
+
+    def in_turn(self) -> set[Place]:
+        """Those whose cells are free for them, unless the scheduler prefers another job."""
+        lines = self.line, self.line.for_counted_jobs()
+        turns = (turn for line in lines for turn in line.turns(self.free, self.usable, self.wanted))
+        return {turn.place for turn in turns if turn.offer}
 
     def place(self, wish: Wish, owner: str, seconds: float, since: float | None = None) -> Place:
-        since = since or self._now()
+        since = since or self.now()
         return Place(self, wish, owner, since, rank=since, seconds=seconds)
 
     def allowed(self, place: Place) -> int:
         if not self.calendar:
             return self.layout.all
-        now = self._now()
+        now = self.now()
         return self.calendar.cells_of(place.booking) or self.layout.all & ~self.calendar.kept(
             now, now + place.seconds
         )
 
     def booked_ahead(self) -> int:
-        return self.calendar.kept(self._now(), inf) if self.calendar else 0
+        return self.calendar.kept(self.now(), inf) if self.calendar else 0
 
     def room(self, place: Place) -> float:
         if not self.settings.limits.cells or self.calendar.cells_of(place.booking):
             return inf
-        return self.room_of(place.owner, self._now(), self._now() + place.seconds)
+        return self.room_of(place.owner, self.now(), self.now() + place.seconds)
 
     def room_of(self, user: str, start: float, end: float) -> float:
         """How many more cells the user may have in that time."""
         if not self.settings.limits.cells or self.is_exempt(user):
             return inf
         booked = [each for each in self.calendar.during(start, end) if user in each.counts_for]
-        if not booked and start <= self._now():
+        if not booked and start <= self.now():
             return self.settings.limits.cells - self._cells_of_user[user]
         own = [each for each in self.leases() if user in each.counts_for]
 
         def count_at(moment: float) -> int:
-            held = (each for each in own if moment <= self._now() or each.latest_end > moment)
+            held = (each for each in own if moment <= self.now() or each.latest_end > moment)
             begun = (each for each in booked if each.since <= moment < each.latest_end)
             return len({cell for each in (*held, *begun) for cell in each.cells})
 
@@ -128,11 +143,11 @@ class PoolState:
     def reconfigure(self, layout: Layout) -> None:
         """Cells have other bits now. A request that can never be met any more gets no turn."""
         self.layout, self.settings, bookings = layout, layout.pool, list(self.calendar)
-        self.calendar, self.refusals = Calendar(layout), Refusals(self._now)
+        self.calendar, self.refusals = Calendar(layout), Refusals(self.now)
         for booking in bookings:
             self.calendar.add(booking)
         self._leased, self._drained = layout.mask(self.holders), layout.mask(self.drains)
-        self.wanted = self.still_booked = 0
+        self.wanted = self.still_booked = self.expected_by_name = self.booked_away = 0
         self.troubles.pop(Code.OFFERS_FAILED, None)
         self.withhold()
         self.set_status({}, "no status yet" if layout.pool.status else None)
@@ -145,13 +160,15 @@ class PoolState:
 
     def left_for(self, place: Place | None = None) -> int:
         """By default, for someone who comes now."""
-        cells = self.free, self.usable, self.wanted
-        if not place or not place.yields:
-            return self.line.left_for(place.rank if place else inf, *cells)
-        if not self.in_force:
-            return self.line.for_named_jobs().left_for(place.rank, *cells)
-        # The mirror keeps such jobs off earmarked cells. One that was on its way may as well run.
-        return self.free & ~self.line.for_named_jobs().on_offer(place.rank, *cells)
+        if place and place.is_dispatched:
+            # The offers do not overlap, so their sum is their union.
+            others = sum(
+                turn.offer or 0 for turn in self.turns() if turn.place.number != place.number
+            )
+            spare = self.free & ~others
+            return spare if place.best(spare, at_once=True) else self.free
+        line = self.line.for_counted_jobs() if place and place.yields else self.line
+        return line.left_for(place.rank if place else inf, self.free, self.usable, self.wanted)
 
     def add(self, lease: Lease) -> None:
         if lease.state == "booked":
@@ -209,6 +226,11 @@ class PoolState:
 
     def leases(self) -> list[Lease]:
         return list({lease.id: lease for lease in self.holders.values()}.values())
+
+    def reserved_for_jobs(self) -> set[str]:
+        """The tasks that wait to start, and have their cells already."""
+        held = (lease for lease in self.holders.values() if lease.state == "held")
+        return {lease.job for lease in held if lease.job and not lease.run}
 
     def cell(self, name: str) -> Cell:
         cell = Cell(id=name, state="free", attributes=self.layout.attributes.get(name, {}))

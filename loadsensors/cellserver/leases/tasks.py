@@ -152,31 +152,41 @@ class LeaseTasks:
         place.offered, trouble = place.offered or (), None
         try:
             async with self._asking_offers:
-                layout = pool.layout
+                layout, free = pool.layout, pool.free
                 offered = await site_commands.offers(pool, place) if pool.settings.offers else None
                 place.offered = offered if pool.layout is layout else ()
+            if place.offered:
+                place.turned_down_at = -math.inf
+            elif not place.eligible & pool.usable & ~(free & pool.free):
+                place.turned_down_at = self.rules.now()
         except CommandError as error:
             place.offered, trouble = (), f"offers failed: {error}"
         self.rules.set_trouble(pool, Code.OFFERS_FAILED, trouble)
         if trouble and may_fail:
             raise Unavailable(trouble)
 
+    async def ask_for_alike(self, pool: PoolState, first: Place) -> None:
+        """One answer serves all in line who have this owner and this request."""
+        request = first.owner, first.wish.text
+        alike = [place for place in pool.line.places if (place.owner, place.wish.text) == request]
+        before = [(place.offered, place.is_turned_down) for place in alike]
+        await self._ask_for(pool, first, may_fail=False)
+        for place in alike:
+            place.offered, place.turned_down_at = first.offered, first.turned_down_at
+        if any(each != (first.offered, first.is_turned_down) for each in before):
+            self.rules.changed(pool)
+
     async def _follow_offers(self, pool: PoolState) -> None:
         """For those in line, who get their turn only for what the site's server offers."""
         asked = self._ask_offers[pool.name]
         while True:
             asked.clear()
-            alike: dict[tuple[str, str], list[Place]] = {}
+            firsts: dict[tuple[str, str], Place] = {}
             for place in pool.line.places:
                 if place.offered is None or any(place.wish.offers(pool.free)):
-                    alike.setdefault((place.owner, place.wish.text), []).append(place)
-            for first, *others in alike.values():
-                before = [place.offered for place in (first, *others)]
-                await self._ask_for(pool, first, may_fail=False)
-                for place in others:
-                    place.offered = first.offered
-                if any(each != first.offered for each in before):
-                    self.rules.changed(pool)
+                    firsts.setdefault((place.owner, place.wish.text), place)
+            for place in firsts.values():
+                await self.ask_for_alike(pool, place)
             await asyncio.sleep(TICK)
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(asked.wait(), pool.settings.interval)
@@ -190,7 +200,7 @@ class LeaseTasks:
 
     def _attend(self, pool: PoolState) -> None:
         self._stirred.discard(pool)
-        for place, offer, _ in pool.line.turns(pool.free, pool.usable, pool.wanted):
+        for place, offer, _, _ in pool.turns():
             if offer and place.on_turn:
                 place.on_turn(offer)
         for lease in self.rules.leases.values() if pool.settings.release else ():

@@ -22,7 +22,9 @@ def of(pool: PoolState) -> PoolView:
 def _kept(pool: PoolState) -> Iterator[tuple[str, str]]:
     """The free cells that a newcomer could not have, and for whom they are."""
     free = pool.free
-    for place, _, left in pool.line.turns(free, pool.usable, pool.wanted):
+    for place, _, left, _ in pool.turns():
+        if place.stands_back:
+            return
         yield from ((name, place.owner) for name in pool.layout.cells(free & ~left))
         if not (free := left):
             return

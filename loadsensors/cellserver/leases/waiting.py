@@ -60,7 +60,8 @@ class Waiting:
     def admit(self, visit: "Visit") -> None:
         pool, place = visit.pool, visit.place
         others = [each.owner for each in pool.line.places if not each.job]
-        if len(others) >= MOST_WAITERS or others.count(place.owner) >= MOST_WAITERS_OF_A_USER:
+        is_full = len(others) >= MOST_WAITERS or others.count(place.owner) >= MOST_WAITERS_OF_A_USER
+        if is_full and not place.job:
             raise Unavailable(
                 f"at most {MOST_WAITERS} may wait, and {MOST_WAITERS_OF_A_USER} of one user"
             )

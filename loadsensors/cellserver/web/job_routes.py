@@ -2,8 +2,9 @@
 
 from aiohttp import web
 
-from loadsensors.cells.model import Attempt, Ending, ReserveFor, Survivors
+from loadsensors.cells.model import Arrival, Attempt, Ending, ReserveFor, Survivors
 from loadsensors.cellserver.jobs.rounds import Rounds
+from loadsensors.cellserver.leases.pool_state import PoolState
 from loadsensors.cellserver.leases.rules import LeaseRules
 from loadsensors.cellserver.web.callers import Callers
 from loadsensors.cellserver.web.messages import answer, body_of
@@ -43,14 +44,22 @@ def routes(rounds: Rounds, rules: LeaseRules, callers: Callers) -> web.RouteTabl
         await rounds.submitted(lease.id)
         return web.Response(status=204)
 
-    @table.post("/v1/pools/{pool}/submissions")
-    async def reserve_for_submission(request: web.Request) -> web.Response:
+    async def from_jsv(request: web.Request) -> PoolState:
         caller = await callers.identify(request)
         caller.require_in_person("speak for a job")
         if caller.name != install.admin_user():  # The JSV runs as that user.
             caller.require_manager("speak for a job")
-        asked = await body_of(request, ReserveFor)
-        return answer(await rounds.reserve_now(rules.pool(request.match_info["pool"]), asked), 201)
+        return rules.pool(request.match_info["pool"])
+
+    @table.post("/v1/pools/{pool}/submissions")
+    async def reserve_for_submission(request: web.Request) -> web.Response:
+        pool = await from_jsv(request)
+        return answer(await rounds.reserve_now(pool, await body_of(request, ReserveFor)), 201)
+
+    @table.post("/v1/pools/{pool}/arrivals")
+    async def arrive(request: web.Request) -> web.Response:
+        pool = await from_jsv(request)
+        return answer(await rounds.arrive(pool, await body_of(request, Arrival)))
 
     @table.get(r"/v1/jobs/{number:\d{1,10}}/why")
     async def why(request: web.Request) -> web.Response:
