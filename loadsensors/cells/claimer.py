@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from loadsensors.cells import jobs
 from loadsensors.cells.jobs import PoolNames
@@ -15,7 +16,7 @@ from loadsensors.cells.picking import Layout, Wish
 from loadsensors.cells.pools import Pool
 from loadsensors.claims import Claimer, Grant, Job, Needs, SharedPool, Submission
 from loadsensors.errors import Error, NotFound, Refused
-from loadsensors.gridengine import processes
+from loadsensors.gridengine import processes, restarts
 from loadsensors.gridengine.hosts import this_host
 from loadsensors.gridengine.wire import granted_variable
 from loadsensors.runtime import logs
@@ -92,8 +93,10 @@ class CellClaimer(Claimer):
     def claim(self, job: Job) -> Grant:
         """Raises Busy once the server has parked the job."""
         transport = self.connect(HOOK_TIMEOUT, HOOK_PATIENCE)
-        told = transport.call("POST", f"/v1/jobs/{job.key}/claim", dict[str, str], _attempt(job))
-        ours = {LEASE, *map(granted_variable, self.pools)}
+        restarted = job.spool.environment().get(restarts.VARIABLE, "")
+        target = f"/v1/jobs/{job.key}/claim?restarted={quote(restarted[:1])}"
+        told = transport.call("POST", target, dict[str, str], _attempt(job))
+        ours = {LEASE, restarts.VARIABLE, *map(granted_variable, self.pools)}
         for name, value in told.items():
             if value and not (name in ours and re.fullmatch(r"[\w. -]+", value, re.ASCII)):
                 what = excerpt(name, 60)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from typing import TYPE_CHECKING
 
 from loadsensors.claims.contract import Job
 from loadsensors.claims.items import Item, State, Verdict
-from loadsensors.errors import Busy, Error
+from loadsensors.claims.turned_away import VERSION, Note, Shortage
+from loadsensors.errors import Error
 from loadsensors.gridengine import resource_maps
 from loadsensors.gridengine.requests import Share
 
@@ -26,7 +28,16 @@ def choose(inventory: Inventory, verdicts: list[Verdict], job: Job) -> dict[str,
         candidates = _suitable(inventory, name, _granted(inventory, name, share, own), job, share)
         free = [v.item for v in candidates if v.state is State.FREE and v.item not in reused]
         if len(free) < (lacking := share.amount - len(reused)):
-            raise _shortage(inventory, name, share, candidates)
+            # The probe's count already tells the scheduler of outside use.
+            is_counted = sum(each.state is not State.ASSIGNED for each in own) >= lacking
+            note = _note(job, share, candidates, own)
+            raise _shortage(
+                inventory,
+                name,
+                share,
+                candidates,
+                note if note.is_choosy or not is_counted else None,
+            )
         picked = free if share.ids else inventory.pick(free, lacking) if lacking else []
         booked[name] = reused + picked
         chosen += picked
@@ -53,15 +64,23 @@ def _suitable(
     objections = [(each, inventory.objection(each.item, job)) for each in own]
     suitable = [each for each, objection in objections if not objection]
     if len(suitable) < min(share.amount, len(own)):  # No wait on this host would help.
-        inventory.note_misfit()
+        inventory.turned_away.add(_note(job, share, suitable, own))
         why = (f"{inventory.noun} {each.item.id} {said}" for each, said in objections if said)
         raise Error("; ".join([f"{name}={share.amount} is needed, and {len(suitable)} fit", *why]))
     return suitable
 
 
-def _shortage(inventory: Inventory, name: str, share: Share, own: list[Verdict]) -> Error:
+def _shortage(
+    inventory: Inventory, name: str, share: Share, own: list[Verdict], note: Note | None
+) -> Error:
     taken = [f"{inventory.noun} {v.item.id} {v}" for v in own if v.state is not State.FREE]
     why = "; ".join([f"{name}={share.amount} is needed, with {len(own) - len(taken)} free", *taken])
     if share.ids and not inventory.push:  # The job would be granted the same ones again.
         return Error(f"{why}. With `push: true`, the RSMAP would offer others")
-    return Busy(why)
+    return Shortage(why, note)
+
+
+def _note(job: Job, share: Share, suitable: list[Verdict], own: list[Verdict]) -> Note:
+    keys = tuple(each.item.key or "" for each in suitable)
+    is_choosy = len(suitable) < len(own) and not share.ids
+    return Note(VERSION, job.spool.number, share.amount, keys, is_choosy, time.time())

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from time import monotonic
 from typing import ClassVar
 
 from loadsensors.errors import Refused
@@ -62,6 +63,7 @@ class Job:
     def __init__(self, spool: ActiveJob, details: Callable[[], JobDetails]) -> None:
         self.spool, self.details = spool, details
         self.key, self.owner, self.host = spool.key, spool.owner, spool.host
+        self.came_at = monotonic()
 
     @property
     def slots(self) -> int:

@@ -13,21 +13,32 @@ from typing import Annotated, ClassVar, TypeVar
 
 from msgspec.structs import replace
 
-from loadsensors.claims import choosing, failed_starts, items
+from loadsensors.claims import choosing, items
 from loadsensors.claims.contract import Claimer, Job, Needs, Stage
+from loadsensors.claims.counting import Counts
 from loadsensors.claims.health import Health
 from loadsensors.claims.items import Holder, Item, Outage, State, Verdict
 from loadsensors.claims.manifest import Manifest, ProbeEntry
 from loadsensors.claims.records import Record, Records
+from loadsensors.claims.turned_away import Note, Shortage, TurnedAway
 from loadsensors.errors import Error, ProbeError
+from loadsensors.gridengine import patterns
+from loadsensors.gridengine.hosts import short_name
+from loadsensors.gridengine.pending import Pending
 from loadsensors.gridengine.wire import granted_variable, spell_reason
-from loadsensors.options import Doc, OptionError
+from loadsensors.options import Doc, Duration, OptionError
 from loadsensors.probes.base import Probe
 from loadsensors.readings import STRING, Complex, Fault, Per, Reading, counted_complexes
 from loadsensors.runtime import files
 from loadsensors.runtime.device_nodes import Node, Span, spans
 
 T = TypeVar("T")
+
+#: The hook has a minute in all.
+LONGEST_WAIT = 50.0
+LOOK_EVERY = 0.2
+#: What comes free within this time, as after `qmod -rj`, was not counted wrongly.
+MOMENT = 5.0
 
 
 class Inventory(Probe, Claimer):
@@ -45,7 +56,13 @@ class Inventory(Probe, Claimer):
     )
     fence: Annotated[bool, Doc("Let each job open only the devices that it was given.")] = False
 
+    prolog_waits: Annotated[
+        Duration, Doc("How long a job that finds too few free waits, before it is requeued.")
+    ] = 45.0
+
     _verdicts: list[Verdict] | None = None
+    #: Of the jobs that this host has turned away, and that still wait.
+    _notes: Sequence[Note] = ()
     _holders: Mapping[str, Holder] = field(default_factory=dict, compare=False, init=False)
     _readings: Sequence[Reading | Fault] = ()
     _host_troubles: Sequence[str] = ()
@@ -120,6 +137,18 @@ class Inventory(Probe, Claimer):
     def _records(self) -> Records:
         return Records(self.site.host_dir)
 
+    @cached_property
+    def turned_away(self) -> TurnedAway:
+        return TurnedAway(self.site.host_dir, self.name)
+
+    @cached_property
+    def _counts(self) -> Counts:
+        return Counts(is_pushed=self.push, may_use=self._may_run_here)
+
+    def _may_run_here(self, job: Pending) -> bool:
+        named, host = job.details.request_texts.get("hostname", "*").lower(), self.site.host.lower()
+        return "@" in named or any(patterns.matches(named, own) for own in (host, short_name(host)))
+
     @property
     def stage(self) -> Stage:
         return Stage.HOST
@@ -136,14 +165,37 @@ class Inventory(Probe, Claimer):
         """What it gives goes into the job's record, where the job's other tasks find it."""
         if any(map(job.amount, self.consumables)):
             self.warm_up()  # Before the lock, or jobs that start together would take turns at it.
-            with self._records.choosing(job.spool):
-                record = self._records.of(job.spool)
-                if not record or record.booked.keys().isdisjoint(self.consumables):
-                    verdicts = self.survey()
-                    booked = choosing.choose(self, verdicts, job)
-                    with self._records.editing(job.spool) as record:
-                        self._give(job, record, booked, [verdict.item for verdict in verdicts])
+            self._claim_when_free(job)
         self._declare()
+
+    def _claim_when_free(self, job: Job) -> None:
+        """A requeue costs a job its place, so it waits here for items that may come free."""
+        # The starter of a parallel job's task does its own waiting.
+        patience, is_noted = 0 if job.spool.is_parallel_task else self.prolog_waits, False
+        while True:
+            try:
+                self._claim_now(job)
+            except Shortage as shortage:
+                waited = time.monotonic() - job.came_at
+                is_last = waited >= patience
+                if patience and shortage.note and (is_last or (waited > MOMENT and not is_noted)):
+                    self.turned_away.add(shortage.note)
+                    is_noted = True
+                if is_last:
+                    raise
+                time.sleep(LOOK_EVERY)
+            else:
+                self.turned_away.remove(job.spool.number)
+                return
+
+    def _claim_now(self, job: Job) -> None:
+        with self._records.choosing(job.spool):
+            record = self._records.of(job.spool)
+            if not record or record.booked.keys().isdisjoint(self.consumables):
+                verdicts = self.survey()
+                booked = choosing.choose(self, verdicts, job)
+                with self._records.editing(job.spool) as record:
+                    self._give(job, record, booked, [verdict.item for verdict in verdicts])
 
     def _give(
         self, job: Job, record: Record, booked: dict[str, list[Item]], present: list[Item]
@@ -166,6 +218,8 @@ class Inventory(Probe, Claimer):
     def check(self) -> None:
         if self.scope != "host":
             raise OptionError("scope", "what it hands out belongs to a host")
+        if self.prolog_waits > LONGEST_WAIT:
+            raise OptionError("prolog_waits", f"must be {LONGEST_WAIT:.0f}s at most")
 
     def complexes(self) -> list[Complex]:
         counted = (counted_complexes(name, self.per, has_ids=True) for name in self.consumables)
@@ -195,22 +249,21 @@ class Inventory(Probe, Claimer):
         if verdicts != earlier or self._host_troubles != before:
             self._readings = list(self.readings(verdicts))
         self._verdicts = verdicts
-        return self._readings
+        if not self.needs():  # Without the hooks, a job's own use looks like outside use.
+            return self._readings
+        self._notes = self.turned_away.current(self._counts.pending)
+        return list(map(self._as_told, self._readings))
+
+    def _as_told(self, reading: Reading | Fault) -> Reading | Fault:
+        if isinstance(reading, Fault) or reading.capacity is None:
+            return reading
+        is_trusted = all(note.can_never_fit for note in self._notes)
+        return self._counts.told(reading, is_trusted=is_trusted)
 
     def warm_up(self) -> None:
         with suppress(Error, OSError):  # A slow start must let no task in without a fence.
             if self.fence and self.is_present():
                 self._declare()
-
-    def note_misfit(self) -> None:
-        """A job was sent here for which too few items fit, free or not."""
-        (files.make_folder(self.site.host_dir) / f"{self.name}.misfit").touch()
-
-    def has_had_misfit(self) -> bool:
-        with suppress(OSError):
-            at = (self.site.host_dir / f"{self.name}.misfit").stat().st_mtime
-            return time.time() - at < failed_starts.LIFETIME
-        return False
 
     def observed(self, verdicts: list[Verdict]) -> list[Verdict]:
         """The verdicts, with what only a series of samples shows, such as an idle GPU."""

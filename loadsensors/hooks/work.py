@@ -13,7 +13,7 @@ from loadsensors.claims.records import Records
 from loadsensors.config.load import broken, built_in, load_sound
 from loadsensors.config.model import Config
 from loadsensors.errors import Busy, ConfigError, Error, Refused, describe
-from loadsensors.gridengine import requests
+from loadsensors.gridengine import requests, restarts
 from loadsensors.gridengine.hosts import set_this_host
 from loadsensors.gridengine.spool import ActiveJob
 from loadsensors.gridengine.wire import granted_variable
@@ -115,7 +115,7 @@ def _prolog(hook: Hook, spool: ActiveJob, services_config: Config | None) -> str
     config, job = _prepare(hook, spool, services_config, with_pools=bool(seen)), starting(spool)
     claimers = claimers_for(job, config, hook.host_dir, seen.intersection(set_up))
     _check_process(claimers, services_config)
-    started = lifecycle.start(job, claimers, hook.host_dir, spool.shepherd)
+    started = _start(job, claimers, hook.host_dir)
 
     # `qsub -V` brings what another job was given, and would pass on the JSV's marks.
     inherited = {n for n in seen if n.startswith("LOADSENSORS_")}
@@ -128,6 +128,22 @@ def _prolog(hook: Hook, spool: ActiveJob, services_config: Config | None) -> str
     if spool.is_login:
         _link_to_spool(hook.host_dir, spool)
     return started.cgroup
+
+
+def _start(job: Job, claimers: list[Claimer], host_dir: Path) -> lifecycle.Started:
+    """A job that we requeue before its first run is not told afterwards that it was restarted."""
+    # For cells the server sees to that, since their hosts need no rights in Grid Engine.
+    may_ask = any((claimer.needs() or Needs()).hosts != () for claimer in claimers)
+    restarted = job.spool.environment().get(restarts.VARIABLE) if may_ask else None
+    try:
+        started = lifecycle.start(job, claimers, host_dir, job.spool.shepherd)
+    except Error:
+        if restarted == restarts.NO:
+            restarts.note_unstarted(job.key)
+        raise
+    if restarted == restarts.YES and restarts.VARIABLE not in started.variables:
+        started.variables.update(restarts.correction(job.key, job.details()))
+    return started
 
 
 def _epilog(hook: Hook, spool: ActiveJob, services_config: Config | None) -> str:

@@ -2,7 +2,7 @@ import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from math import inf
 from pathlib import Path
@@ -17,6 +17,7 @@ from loadsensors.claims.records import Record
 from loadsensors.errors import Error
 from loadsensors.gpus import (
     counts,
+    facts,
     fitness,
     nodes,
     picking,
@@ -108,7 +109,6 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
     #: XID errors that are not on disk yet. None while we do not listen, as in a prolog.
     _xids: list[tuple[str, int]] | None = None
     _devices: Sequence[Device] = ()
-    _is_modest = False
     _utilisations_at = -inf
     _utilisations: dict[str, int] | None = None
     _status: tuple[Status, list[Reading]] | None = None
@@ -184,26 +184,33 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
     def submit(self, submission: Submission) -> None:
         whole = [self.name, *map(self._named, self.models)]
         for name, requests in product(self.totals, submission.lists):
+            self._count_model(requests)
             if parts := counts.parts_for(requests, whole, self._named("share"), self.shares):
                 requests[name] = str(parts)
 
+    def _count_model(self, requests: dict[str, str | None]) -> None:
+        """The scheduler cannot count GPUs by NAME_model, but it can by a key of `models`."""
+        asked, keys = requests.get(self._named("model")), self.models.items()
+        if asked and self.name in requests and requests.keys().isdisjoint(self.consumables[1:]):
+            # A pattern that matches another as a text matches every model that the other does.
+            plain = [(k, own) for k, own in keys if re.fullmatch(r"[\w *.-]+", own + asked)]
+            if key := next((key for key, own in plain if _is_like(own, asked)), None):
+                requests[self._named(key)] = requests[self.name] or "1"
+
     def sample(self) -> Sequence[Reading | Fault]:
         self._xids, self._utilisations = self._xids or [], self._utilisations or {}
-        was_modest, self._is_modest = self._is_modest, self.has_had_misfit()
         try:
             readings = super().sample()
         except Detached as detached:
             return [Fault(str(detached))]
         if not (verdicts := self._verdicts):
             return readings
-        if self._is_modest != was_modest:
-            readings = self._readings = list(self.readings(verdicts))
         kept = self.recorder.tally
         now = Status(list(status.rows(verdicts, self._holders)), kept.obeyed, kept.has_delivered)
         if not self._status or self._status[0] != now:
             values = packed.load_values(self.name, now).items()
             self._status = now, [Reading(name, text) for name, text in values]
-        return [*readings, *self._status[1]]
+        return [*readings, *self._facts(verdicts), *self._status[1]]
 
     def overview(self) -> list[status.GpuRow]:
         """For a command. It measures once, and leaves the tally to the agent."""
@@ -311,16 +318,19 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
             yield counts.of_shares(share, verdicts) if is_shares else each
         for name in self.totals:
             yield from counts.of_parts(name, self.name, self.shares, verdicts)
-        devices = [device for device in self._devices if not device.profile]
-        # Of mixed GPUs, the prolog gives a job those that it asks for. Without it, it may get any.
-        # After a job for which too few fitted, the scheduler would send that one here again.
-        best = max if self.assign and not self._is_modest else min
-        if (models := fitness.models_of(devices)) and not (self._is_modest and "+" in models):
-            yield Reading(f"{self.name}_model", models)
-        if sizes := [device.memory for device in devices if device.memory and not device.split]:
-            yield Reading(f"{self.name}_mem", best(sizes))
-        if capabilities := [fitness.capability_of(each) for each in devices if each.capability]:
-            yield Reading(f"{self.name}_cc", best(capabilities))
+
+    def _facts(self, verdicts: list[Verdict]) -> Iterator[Reading]:
+        found = facts.of_least(self._devices)
+        if self.assign:
+            others_ask = partial(self._others_ask_for_facts, {note.job for note in self._notes})
+            found = facts.on_offer(self._devices, verdicts, self._notes, others_ask)
+        return (Reading(self._named(fact), value) for fact, value in found.items())
+
+    def _others_ask_for_facts(self, noted: set[int]) -> bool:
+        names, jobs = set(map(self._named, FACTS)), self._counts.pending.get() or ()
+        return any(
+            names & job.details.requests.keys() for job in jobs if job.details.number not in noted
+        )
 
     def explain(self) -> Iterator[str]:
         if self._verdicts == []:

@@ -5,9 +5,11 @@ import time
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from math import inf
 from typing import Annotated, ClassVar
 
 from loadsensors.claims import Busy, Claimer, Grant, Job, Needs, Refused, Submission
+from loadsensors.claims.counting import Counts
 from loadsensors.errors import Error, GridEngineError, ProbeError
 from loadsensors.gridengine import qstat
 from loadsensors.licences import explanation, shared_query
@@ -58,6 +60,9 @@ class Licences(RunsProgram, Claimer, interval="15s", timeout="30s", scope="globa
         #: The last that qstat told. While it fails, these still explain their seats.
         self._jobs = Jobs((), 0)
         self._capacities: dict[str, int] = {}
+        self._counts = Counts(is_pushed=self.push, may_use=lambda _: True)
+        #: After seats have expired, `complex_values` may still have this many.
+        self._most_issued: dict[str, int] = {}
 
     @abstractmethod
     def parse(self, printed: str) -> Status:
@@ -84,12 +89,14 @@ class Licences(RunsProgram, Claimer, interval="15s", timeout="30s", scope="globa
 
     def sample(self) -> Iterator[Reading | Fault]:
         status, may_rise = self._ask_server(), True
-        if self.push:
-            try:
-                self._jobs = self._ask_qmaster()
-            except GridEngineError as error:
+        try:
+            self._jobs = self._ask_qmaster() if self.push or self.features else self._jobs
+        except GridEngineError as error:
+            if self.push:
                 may_rise = False
                 yield Fault(f"no capacity rises until qstat answers: {error}")
+            else:  # All use then counts as outside use, and the free count is reported.
+                self._jobs = Jobs((), 0)
         for name, own in self.features.items():
             try:
                 yield from self._readings(name, status.total(own.feature, own.vendor), may_rise)
@@ -195,7 +202,10 @@ class Licences(RunsProgram, Claimer, interval="15s", timeout="30s", scope="globa
         if not may_rise:
             capacity = min(capacity, self._capacities.get(name, capacity))
         self._capacities[name] = capacity
-        yield Reading(name, max(supply.free - keep, 0), capacity=capacity, total=supply.issued)
+        self._most_issued[name] = total = max(supply.issued, self._most_issued.get(name, 0))
+        counted = Reading(name, max(supply.free - keep, 0), capacity=capacity, total=total)
+        most = self.features[name].capacity
+        yield self._counts.told(counted, most=inf if most is None else most)
         yield Reading(f"{name}_free", supply.free)
         yield Reading(f"{name}_total", supply.issued)
 

@@ -54,9 +54,8 @@ class Pushing:
             is_looking = (
                 self._ended_jobs.awaited and wait is not None and wait > ended_jobs.LOOK_EVERY
             )
-            if select.select([connection], [], [], ended_jobs.LOOK_EVERY if is_looking else wait)[
-                0
-            ]:
+            timeout = ended_jobs.LOOK_EVERY if is_looking else wait
+            if select.select([connection], [], [], timeout)[0]:
                 self._take([self._orders, *channel.receive()][-1])
             elif not is_looking:
                 channel.send(self._sync())

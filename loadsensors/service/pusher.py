@@ -70,5 +70,7 @@ def _order(state: ProbeState) -> ProbeCapacities:
     is_global = any(value.host == GLOBAL for value in values)
     ids = {offer.name: offer.ids for offer in state.offers}
     error = (state.error or "") * is_global
-    free = {name: int(text) for _, name, text in state.values if ids.get(name) and text.isdigit()}
+    texts = {name: text for _, name, text in state.values}
+    counted = (name for name in ids if ids[name] and texts.get(f"{name}_free", "").isdigit())
+    free = {name: int(texts[f"{name}_free"]) for name in counted}
     return ProbeCapacities(state.name, is_global, bool(state.values), values, ids, error, free)

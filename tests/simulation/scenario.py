@@ -169,16 +169,17 @@ class Scenario:
             assert request.requeues <= 2, f"requeued more than twice: {request}"
         for request in (each for each in requests if each.is_in_line):
             # It is the first in line once all older requests that compete with it have started.
-            older = (
-                each for each in requests[: requests.index(request)] if self._compete(each, request)
-            )
-            first_at = max([request.came, *(each.started for each in older)])
+            # Grid Engine's submit times are whole seconds.
+            older = (each for each in requests if each.came < request.came + 1)
+            starts = (each.started for each in older if self._compete(each, request))
+            first_at = max([request.came, *(at for at in starts if at < request.started)])
             excused = (
                 seconds
                 for start, end, seconds in self._excuses
                 if start < request.started and first_at < end
             )
-            bound = LONGEST_USE + SLACK + sum(excused)
+            # Under a limit, it first waits for its owner's other leases, and then for its cells.
+            bound = LONGEST_USE * (1 + (self._kind == "limits")) + SLACK + sum(excused)
             waited = request.started - first_at
             assert waited <= bound, (
                 f"starved: {waited:.0f} s as the first, not {bound:.0f}: {request}"

@@ -30,7 +30,7 @@ from loadsensors.cellserver.leases.pool_state import PoolState
 from loadsensors.cellserver.leases.rules import terms
 from loadsensors.cellserver.leases.tasks import LeaseTasks
 from loadsensors.errors import Busy, Error, GridEngineError, Unavailable
-from loadsensors.gridengine import client, forks, requests
+from loadsensors.gridengine import client, forks, requests, restarts
 from loadsensors.gridengine.reservations import Reservation, current
 from loadsensors.gridengine.wire import granted_variable
 from loadsensors.runtime import logs
@@ -70,8 +70,8 @@ class Rounds:
         self._snapshot = Snapshot()
         self._requests_read_at = time.monotonic()
         self._one_round = asyncio.Lock()
-        #: Jobs whose epilog has run. The scheduler is woken once qmaster has heard of it.
-        self._ending: dict[str, float] = {}
+        #: When each job's epilog ran, and what it had. We wake the scheduler once qmaster knows.
+        self._ending: dict[str, tuple[float, list[Lease]]] = {}
 
     async def audit(self) -> None:
         """Before anybody can ask for a cell."""
@@ -147,7 +147,7 @@ class Rounds:
             if unless_newer_than and self._snapshot.at > unless_newer_than:
                 return
             snapshot = self._snapshot = await take(self._snapshot, self._stale_jobs())
-            for job, since in list(self._ending.items()):
+            for job, (since, _) in list(self._ending.items()):
                 row = snapshot.row(job)
                 if not row or row.is_pending or abs(snapshot.at - since) > LONGEST_ENDING:
                     del self._ending[job]
@@ -181,8 +181,11 @@ class Rounds:
     def _note_ending_jobs(self) -> None:
         ending = (self._snapshot.details.get(int(job.partition(".")[0])) for job in self._ending)
         names = [name for details in ending if details for name in details.requests]
+        leases = [lease for _, own in self._ending.values() for lease in own]
         for pool in self._pools:
-            cells = pool.layout.mask(filter(None, map(PoolNames(pool.name).cell_of, names)))
+            named = filter(None, map(PoolNames(pool.name).cell_of, names))
+            had = (cell for lease in leases if lease.pool == pool.name for cell in lease.cells)
+            cells = pool.layout.mask([*named, *had])
             if cells != pool.still_booked:
                 pool.still_booked = cells
                 self._rules.changed(pool)
@@ -213,10 +216,11 @@ class Rounds:
             await asyncio.wait_for(call_if_free(), LONGEST_ARRIVAL if pool.in_force else 0)
         return True
 
-    async def claim(self, job: str, attempt: Attempt) -> dict[str, str]:
-        """The job's variables."""
+    async def claim(self, job: str, attempt: Attempt, restarted: str = "") -> dict[str, str]:
+        """The job's variables. `restarted` is what Grid Engine has told the job."""
         for audit in self._audits.values():
             audit.excuse(job)
+        variables = {granted_variable(pool.name): "" for pool in self._pools}
         try:
             # Or the next round might still see it pending, and take it for lost.
             details = await asyncio.to_thread(requests.of_starting, job, attempt.host)
@@ -224,12 +228,16 @@ class Rounds:
             leases = await asyncio.shield(
                 self._tasks.spawn(self._leases.claim(job, attempt, details))
             )
-        except Busy as error:
-            logs.info("job parked", job=job, reason=str(error))
-            raise
+            if restarted == restarts.YES:
+                variables |= await asyncio.to_thread(restarts.correction, job, details)
         except GridEngineError as error:
             raise Unavailable(str(error)) from None
-        variables = {granted_variable(pool.name): "" for pool in self._pools}
+        except Error as error:
+            if isinstance(error, Busy):
+                logs.info("job parked", job=job, reason=str(error))
+            if restarted == restarts.NO:
+                await asyncio.to_thread(restarts.note_unstarted, job)
+            raise
         for lease in leases:
             variables |= {
                 granted_variable(lease.pool): " ".join(lease.cells),
@@ -243,11 +251,11 @@ class Rounds:
                 await self._catch_up()
         for audit in self._audits.values():
             audit.ended(job, ending)
-        row = self._snapshot.row(job)
+        row, had = self._snapshot.row(job), self._leases.of(job)
         self._leases.release(job, ending, deleted=row is not None and "d" in row.state)
         # Waking the scheduler for a job that it cannot start would only make it spin.
         if ending.exit_status is not None or self._parking.is_holding(job):
-            self._ending[job] = time.time()
+            self._ending[job] = time.time(), had
             self._note_ending_jobs()
         self._stirred.set()
 

@@ -131,23 +131,22 @@ class Line:
         drained ones, may wait for weeks, and so keeps nothing from anybody. A request that would
         take its owner over the limit keeps nothing from other users.
         """
-        promised, at_limit, kept = Counter[str](), set[str](), 0
+        promised, awaited, kept = Counter[str](), Counter[str](), 0
         for place in list(self.places):
-            has_room = place.rules.room(place) - promised[place.owner] >= place.wish.count
-            may_collect = place.collects and not place.stands_back
-            if place.job and place.owner in at_limit:
-                has_room = False
-            elif place.job and may_collect and not has_room:
-                at_limit.add(place.owner)  # Or the owner's smaller jobs would always take the room.
+            room = place.rules.room(place) - promised[place.owner]
+            # Else the owner's later and smaller jobs would always take the room under the limit.
+            has_room = room - (awaited[place.owner] if place.job else 0) >= place.wish.count
             offer = place.best(free, avoid) if free and has_room else None
             is_collecting = False
             if offer:
                 free &= ~offer
                 promised[place.owner] += place.wish.count
-            elif has_room and may_collect and place.wish.eligible & ~kept:
-                is_collecting = place.could_have(usable)
-                kept |= place.eligible if is_collecting else 0
-                free &= ~kept
+            elif place.collects and not place.stands_back:
+                if room < inf and any(place.wish.offers(usable & place.eligible)):
+                    awaited[place.owner] += place.wish.count
+                if has_room and place.wish.eligible & ~kept and place.could_have(usable):
+                    is_collecting, kept = True, kept | place.eligible
+                    free &= ~kept
             yield Turn(place, offer, free, is_collecting)
 
     def earmarked(self, free: int, usable: int, avoid: int = 0) -> int:

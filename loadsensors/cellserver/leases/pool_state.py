@@ -76,6 +76,13 @@ class PoolState:
         free = self.free & ~self.still_booked
         return self.line.for_counted_jobs().earmarked(free, self.usable, self.wanted)
 
+    @property
+    def is_named_job_due(self) -> bool:
+        """Whether a job that has collected named cells could start now."""
+        free = self.free & ~self.still_booked
+        turns = self.line.for_counted_jobs().turns(free, self.usable, self.wanted)
+        return any(turn.offer and turn.place.books_cells for turn in turns)
+
     def turns(self) -> Iterator[Turn]:
         return self.line.turns(self.free, self.usable, self.wanted)
 
@@ -165,8 +172,8 @@ class PoolState:
             others = sum(
                 turn.offer or 0 for turn in self.turns() if turn.place.number != place.number
             )
-            spare = self.free & ~others
-            return spare if place.best(spare, at_once=True) else self.free
+            choices = self.free & ~others & ~self.earmarked, self.free & ~others
+            return next((cells for cells in choices if place.best(cells, at_once=True)), self.free)
         line = self.line.for_counted_jobs() if place and place.yields else self.line
         return line.left_for(place.rank if place else inf, self.free, self.usable, self.wanted)
 

@@ -25,7 +25,8 @@ def routes(rounds: Rounds, rules: LeaseRules, callers: Callers) -> web.RouteTabl
     @table.post(f"{JOB}/claim")
     async def claim(request: web.Request) -> web.Response:
         job = await from_hook(request, "job")
-        return answer(await rounds.claim(job, await body_of(request, Attempt)))
+        attempt, restarted = await body_of(request, Attempt), request.query.get("restarted", "")
+        return answer(await rounds.claim(job, attempt, restarted))
 
     @table.post(f"{JOB}/release")
     async def release(request: web.Request) -> web.Response:
