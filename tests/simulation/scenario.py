@@ -170,9 +170,14 @@ class Scenario:
         for request in (each for each in requests if each.is_in_line):
             # It is the first in line once all older requests that compete with it have started.
             # Grid Engine's submit times are whole seconds.
-            older = (each for each in requests if each.came < request.came + 1)
+            older = requests[: requests.index(request)]
+            older += [
+                each
+                for each in requests
+                if int(each.came) == int(request.came) and each.started < request.started
+            ]
             starts = (each.started for each in older if self._compete(each, request))
-            first_at = max([request.came, *(at for at in starts if at < request.started)])
+            first_at = max([request.came, *starts])
             excused = (
                 seconds
                 for start, end, seconds in self._excuses

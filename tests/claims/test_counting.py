@@ -1,0 +1,75 @@
+"""What the scheduler is told of things that are counted out. No cell runs."""
+
+from dataclasses import replace
+
+import pytest
+
+from loadsensors.claims import counting
+from loadsensors.claims.counting import Counts
+from loadsensors.gridengine import pending
+from loadsensors.gridengine.pending import Pending
+from loadsensors.readings import Reading
+from tests.support.jobs import details_of
+
+
+def waiting(gpus, reserves=False):
+    return Pending(replace(details_of({"gpu": gpus}), reserves=reserves), 1)
+
+
+class Host:
+    def __init__(self, monkeypatch, is_pushed, *jobs):
+        self.counts, self.now, self.asked = Counts(is_pushed=is_pushed, may_use=bool), 0, 0
+        monkeypatch.setattr(pending, "_ask", lambda: self._ask(jobs))
+        for module in (counting, pending):
+            monkeypatch.setattr(module, "monotonic", lambda: self.now)
+
+    def _ask(self, jobs):
+        self.asked += 1
+        return list(jobs)
+
+    def told(self, held, outside, **options):
+        """The load value without push, and the capacity with it."""
+        reading = Reading("gpu", 4 - held - outside, capacity=4 - outside, total=4)
+        told = self.counts.told(reading, **options)
+        return told.value, told.capacity
+
+
+def test_while_only_jobs_have_any_the_load_value_is_the_total_and_qmaster_is_not_asked(monkeypatch):
+    host = Host(monkeypatch, False, waiting(4, reserves=True))
+    assert [host.told(held, 0) for held in (0, 1, 4, 2)] == [(4, 4)] * 4 and not host.asked
+
+
+@pytest.mark.parametrize("is_pushed", [False, True])
+@pytest.mark.parametrize(
+    "jobs",
+    [(), (waiting(4),), (waiting(5, reserves=True),), (waiting(1), waiting(4, reserves=True))],
+)
+def test_outside_use_gives_the_free_count_if_no_reservation_is_next(monkeypatch, is_pushed, jobs):
+    host = Host(monkeypatch, is_pushed, *jobs)
+    host.told(1, 0)
+    assert host.told(1, 1) == host.told(1, 1) == (2, 3) and host.asked == 1
+
+
+@pytest.mark.parametrize("is_pushed", [False, True])
+def test_a_dip_under_a_reservation_offers_nothing_for_a_minute(monkeypatch, is_pushed):
+    host = Host(monkeypatch, is_pushed, waiting(4, reserves=True), waiting(1))
+    host.told(1, 0)
+    for host.now, told in ((1, (0, 0)), (61, (0, 0)), (70, (2, 3))):
+        assert host.told(1, 1) == told
+
+
+def test_a_reservation_beside_lasting_outside_use_needs_our_help_only_without_push(monkeypatch):
+    jobs = waiting(3, reserves=True), waiting(1)
+    assert Host(monkeypatch, True, *jobs).told(1, 1) == (2, 3)
+    host = Host(monkeypatch, False, *jobs)
+    assert [host.told(1, 1), host.told(0, 1)] == [(0, 0), (3, 3)]
+
+
+def test_a_count_that_has_proved_too_high_is_replaced_by_the_free_count(monkeypatch):
+    reading = Reading("gpu", 1, capacity=4, total=4)
+    told = Host(monkeypatch, True).counts.told(reading, is_trusted=False)
+    assert (told.value, told.total) == (1, 1)
+
+
+def test_outside_use_above_a_lower_limit_of_the_sites_changes_nothing(monkeypatch):
+    assert Host(monkeypatch, False).told(2, 1, most=3) == (3, 3)
