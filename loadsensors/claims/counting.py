@@ -2,10 +2,12 @@
 
 The scheduler keeps a `-R y` reservation only while both the capacity and the load value are at
 least the job's request. So the free count would end each reservation as soon as it is needed.
+Son of Grid Engine then never reserves for that job again, not even when the count is back.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from math import inf
 from time import monotonic
 
@@ -16,44 +18,79 @@ from loadsensors.gridengine.pending import Pending, PendingJobs
 from loadsensors.readings import Reading
 
 
-class Counts:
-    def __init__(self, *, is_pushed: bool, may_use: Callable[[Pending], bool]) -> None:
-        """`may_use` says whether a job could be given these things at all."""
-        self.pending = PendingJobs()
-        self._is_pushed, self._may_use = is_pushed, may_use
-        self._dips: dict[str, Dip] = defaultdict(Dip)
-        self._in_dip: set[str] = set()
+@dataclass
+class _Count:
+    dip: Dip = field(default_factory=Dip)
+    capacity: int = 0
+    #: After a device is unplugged or seats expire, `complex_values` still has this many.
+    highest_total: int = 0
+    #: The most that the scheduler could reserve, by what we last told it.
+    reservable: int = 0
 
-    def told(self, reading: Reading, *, most: float = inf, is_trusted: bool = True) -> Reading:
+
+@dataclass
+class Counts:
+    pending: PendingJobs
+    is_pushed: bool
+    #: The prolog makes a job wait for what the scheduler has wrongly taken for free.
+    is_checked: bool = True
+    #: Whether a job could be given these things at all.
+    may_use: Callable[[Pending], bool] = bool
+    _counts: dict[str, _Count] = field(default_factory=lambda: defaultdict(_Count))
+
+    def told(
+        self,
+        reading: Reading,
+        *,
+        most: float = inf,
+        missing: int = 0,
+        is_trusted: bool = True,
+        is_disturbed: bool = True,
+    ) -> Reading:
         """`reading` has the free count, the capacity and the total.
 
-        `most` is a lower `complex_values` than the total. Without `is_trusted`, the scheduler has
-        been seen to count more than there is.
+        `most` is a lower `complex_values` than the total, and `missing` things have left the total.
+        Without `is_trusted`, the scheduler has been seen to count more than there is. Without
+        `is_disturbed`, the capacity moves only as jobs come and go.
         """
-        name, free = reading.name, int(reading.value)
+        count, free = self._counts[reading.name], int(reading.value)
         capacity = int(min(int(reading.capacity or 0), most))
-        # While only jobs have any, the scheduler's own bookkeeping gives the free count.
-        is_exact = is_trusted and capacity >= min(int(reading.total or 0), most)
-        seen = capacity if is_exact or (self._is_pushed and is_trusted) else min(free, capacity)
-        highest = self._dips[name].highest(capacity, monotonic())
-        is_new_dip = highest > capacity and name not in self._in_dip
-        if highest == capacity:
-            self._in_dip.discard(name)
-        if free and seen < highest:
-            self._in_dip |= {name} if highest > capacity else set()
-            jobs = filter(self._may_use, self.pending.get(fresh=is_new_dip) or ())
-            if would_be_overtaken(jobs, name, free, range(seen + 1, highest + 1)):
-                return replace(reading, value=0, capacity=0, ids=())
+        count.highest_total = max(count.highest_total, int(reading.total or 0) + missing)
+        has_fallen, count.capacity = capacity < count.capacity, capacity
+        lately = count.dip.highest(capacity, monotonic())
         if not is_trusted:
-            return replace(reading, total=free)
-        return replace(reading, value=max(capacity, free)) if is_exact else reading
+            plain, reservable = replace(reading, total=free), min(free, capacity)
+        elif capacity >= min(count.highest_total, most):
+            # Only jobs have any, so the scheduler's own bookkeeping gives the free count.
+            plain, reservable = replace(reading, value=max(capacity, free)), capacity
+        else:
+            plain, reservable = reading, capacity if self.is_pushed else min(free, capacity)
+
+        need = None
+        if reservable < lately and (is_disturbed or not is_trusted):
+            jobs = filter(self.may_use, self.pending.get(fresh=has_fallen) or ())
+            need = next_reservation(jobs, reading.name, free, range(reservable + 1, lately + 1))
+        if not need:
+            count.reservable = reservable
+            return plain
+        would_start = need <= free + lately - capacity
+        if (
+            self.is_checked
+            and is_trusted
+            and capacity < lately <= count.reservable
+            and not would_start
+        ):
+            # The scheduler does not hear of the dip, and its reservation keeps the other jobs off.
+            return replace(reading, value=lately, capacity=lately)
+        count.reservable = 0  # We keep the other jobs off ourselves.
+        return replace(reading, value=0, capacity=0, ids=())
 
 
-def would_be_overtaken(jobs: Iterable[Pending], name: str, free: int, unreserved: range) -> bool:
-    """Whether the next job in line has `-R y`, for an amount that the scheduler cannot reserve."""
+def next_reservation(jobs: Iterable[Pending], name: str, free: int, amounts: range) -> float | None:
+    """What the next job in line asks for, if it has `-R y` and that is among the amounts."""
     for job in jobs:
         if 0 < (need := job.need(name)) <= free:
-            return False
-        if job.details.reserves and need in unreserved:
-            return True
-    return False
+            return None
+        if job.details.reserves and need in amounts:
+            return need
+    return None

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import field
-from functools import cached_property
+from functools import cached_property, partial
 from glob import glob
 from typing import Annotated, ClassVar, TypeVar
 
@@ -24,7 +24,7 @@ from loadsensors.claims.turned_away import Note, Shortage, TurnedAway
 from loadsensors.errors import Error, ProbeError
 from loadsensors.gridengine import patterns
 from loadsensors.gridengine.hosts import short_name
-from loadsensors.gridengine.pending import Pending
+from loadsensors.gridengine.pending import Pending, PendingJobs
 from loadsensors.gridengine.wire import granted_variable, spell_reason
 from loadsensors.options import Doc, Duration, OptionError
 from loadsensors.probes.base import Probe
@@ -39,6 +39,7 @@ LONGEST_WAIT = 50.0
 LOOK_EVERY = 0.2
 #: What comes free within this time, as after `qmod -rj`, was not counted wrongly.
 MOMENT = 5.0
+_AWAY = State.OUTSIDE, State.SICK, State.DRAINED, State.UNKNOWN
 
 
 class Inventory(Probe, Claimer):
@@ -63,6 +64,8 @@ class Inventory(Probe, Claimer):
     _verdicts: list[Verdict] | None = None
     #: Of the jobs that this host has turned away, and that still wait.
     _notes: Sequence[Note] = ()
+    #: How many items the host is known to have lost.
+    _missing = 0
     _holders: Mapping[str, Holder] = field(default_factory=dict, compare=False, init=False)
     _readings: Sequence[Reading | Fault] = ()
     _host_troubles: Sequence[str] = ()
@@ -143,7 +146,7 @@ class Inventory(Probe, Claimer):
 
     @cached_property
     def _counts(self) -> Counts:
-        return Counts(is_pushed=self.push, may_use=self._may_run_here)
+        return Counts(PendingJobs(0.7 * self.timeout), self.push, may_use=self._may_run_here)
 
     def _may_run_here(self, job: Pending) -> bool:
         named, host = job.details.request_texts.get("hostname", "*").lower(), self.site.host.lower()
@@ -252,13 +255,17 @@ class Inventory(Probe, Claimer):
         if not self.needs():  # Without the hooks, a job's own use looks like outside use.
             return self._readings
         self._notes = self.turned_away.current(self._counts.pending)
-        return list(map(self._as_told, self._readings))
-
-    def _as_told(self, reading: Reading | Fault) -> Reading | Fault:
-        if isinstance(reading, Fault) or reading.capacity is None:
-            return reading
-        is_trusted = all(note.can_never_fit for note in self._notes)
-        return self._counts.told(reading, is_trusted=is_trusted)
+        is_disturbed = bool(self._missing) or any(each.state in _AWAY for each in verdicts)
+        told = partial(
+            self._counts.told,
+            missing=self._missing,
+            is_trusted=all(note.can_never_fit for note in self._notes),
+            is_disturbed=is_disturbed or not self.totals,
+        )
+        return [
+            told(each) if isinstance(each, Reading) and each.capacity is not None else each
+            for each in self._readings
+        ]
 
     def warm_up(self) -> None:
         with suppress(Error, OSError):  # A slow start must let no task in without a fence.

@@ -1,10 +1,6 @@
-"""A count that has fallen, and may rise again soon. No I/O.
+"""A count that has fallen, and may rise again soon. No I/O."""
 
-The scheduler drops a `-R y` reservation as soon as the count is under the job's request, and gives
-what it had collected to smaller jobs. So during a short dip we offer nothing at all.
-"""
-
-#: A minute, and the time that we may take to see the dip's end.
+#: A dip of up to a minute must not cost a job its reservation. We may see its end a little late.
 LONGEST = 65.0
 
 

@@ -8,8 +8,6 @@ from loadsensors.errors import GridEngineError
 from loadsensors.gridengine import qstat, requests
 from loadsensors.gridengine.requests import PER_HOST, PER_JOB, JobDetails
 
-#: For each of two calls, within a probe's own timeout of 5 s.
-TIMEOUT = 1.5
 ASK_EVERY = 15.0
 
 
@@ -25,26 +23,27 @@ class Pending(NamedTuple):
 
 
 class PendingJobs:
-    def __init__(self) -> None:
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
         self._jobs: list[Pending] | None = None
-        self._good_until = -inf
+        self._asked_at, self._took = -inf, 0.0
 
     def get(self, *, fresh: bool = False) -> list[Pending] | None:
         """In the scheduler's order. None if qmaster does not say."""
-        if fresh or monotonic() > self._good_until:
-            began = monotonic()
+        # A long queue is asked for less often, so that it takes little of qmaster's time.
+        pause = 2 * self._took if fresh else max(ASK_EVERY, 40 * self._took)
+        if (began := monotonic()) >= self._asked_at + pause:
             try:
-                self._jobs = _ask()
+                self._jobs = _ask(began + self._timeout)
             except GridEngineError:
                 self._jobs = None
-            # A long queue is asked for less often, so that it takes little of qmaster's time.
-            self._good_until = monotonic() + max(ASK_EVERY, 40 * (monotonic() - began))
+            self._asked_at, self._took = began, monotonic() - began
         return self._jobs
 
 
-def _ask() -> list[Pending]:
-    rows = [row for row in qstat.jobs(states="p", timeout=TIMEOUT) if row.can_start]
+def _ask(deadline: float) -> list[Pending]:
+    rows = [row for row in qstat.jobs(states="p", timeout=deadline - monotonic()) if row.can_start]
     rows.sort(key=lambda row: (-row.standing, row.number))
-    found = requests.of_jobs([row.number for row in rows], TIMEOUT)
+    found = requests.of_jobs([row.number for row in rows], max(deadline - monotonic(), 0.01))
     jobs = (Pending(found[row.number], row.slots) for row in rows if row.number in found)
     return [job for job in jobs if job.details.not_before <= time()]

@@ -300,7 +300,8 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
             yield f"not listed under `mig`: {' '.join(sorted(unlisted))}"
         yield from filter(None, [self.recorder.problem])
         try:
-            for uuid in self.known.missing(self._devices):
+            self._missing = len(missing := self.known.missing(self._devices))
+            for uuid in missing:
                 yield f"{uuid} is missing; if it was removed for good, `gpus resume` that UUID"
             with suppress(OSError):  # A user who only looks cannot write.
                 self.known.remember(self._devices)

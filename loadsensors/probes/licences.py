@@ -12,6 +12,7 @@ from loadsensors.claims import Busy, Claimer, Grant, Job, Needs, Refused, Submis
 from loadsensors.claims.counting import Counts
 from loadsensors.errors import Error, GridEngineError, ProbeError
 from loadsensors.gridengine import qstat
+from loadsensors.gridengine.pending import PendingJobs
 from loadsensors.licences import explanation, shared_query
 from loadsensors.licences.matching import Jobs, Tally
 from loadsensors.licences.status import Checkout, Status, Supply, cut_short
@@ -60,9 +61,7 @@ class Licences(RunsProgram, Claimer, interval="15s", timeout="30s", scope="globa
         #: The last that qstat told. While it fails, these still explain their seats.
         self._jobs = Jobs((), 0)
         self._capacities: dict[str, int] = {}
-        self._counts = Counts(is_pushed=self.push, may_use=lambda _: True)
-        #: After seats have expired, `complex_values` may still have this many.
-        self._most_issued: dict[str, int] = {}
+        self._counts = Counts(PendingJobs(self.timeout / 5), self.push, is_checked=self.recheck)
 
     @abstractmethod
     def parse(self, printed: str) -> Status:
@@ -202,8 +201,7 @@ class Licences(RunsProgram, Claimer, interval="15s", timeout="30s", scope="globa
         if not may_rise:
             capacity = min(capacity, self._capacities.get(name, capacity))
         self._capacities[name] = capacity
-        self._most_issued[name] = total = max(supply.issued, self._most_issued.get(name, 0))
-        counted = Reading(name, max(supply.free - keep, 0), capacity=capacity, total=total)
+        counted = Reading(name, max(supply.free - keep, 0), capacity=capacity, total=supply.issued)
         most = self.features[name].capacity
         yield self._counts.told(counted, most=inf if most is None else most)
         yield Reading(f"{name}_free", supply.free)

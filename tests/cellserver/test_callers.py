@@ -192,7 +192,8 @@ def test_reading_needs_no_munged(on_tcp, port):
 )
 def test_the_prolog_takes_only_its_own_variables_even_from_the_real_server(monkeypatch, told):
     monkeypatch.setattr(Transport, "call", lambda *_: told)
-    job = SimpleNamespace(key="1.1", spool=SimpleNamespace(shepherd=1, folder="", group=1))
+    spool = SimpleNamespace(shepherd=1, folder="", group=1, environment=dict)
+    job = SimpleNamespace(key="1.1", spool=spool)
     claimer = CellClaimer({"cells": None}, CellServer(url="unix:/x").transport, print)
     with pytest.raises(Error, match="what no pool here could give"):
         claimer.claim(job)

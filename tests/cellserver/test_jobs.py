@@ -80,7 +80,7 @@ def test_a_job_waits_for_an_outside_lease_and_why_says_so(start):
 def test_a_parked_job_outlasts_a_restart_of_the_server_and_a_deleted_one_is_forgotten(start):
     site = start('ids: "c[0001-1001]", hosts: node1')
     lease = site.cells.reserve(ids="c0003")
-    job, deleted = (site.submit(SHOW, "-l", "cells_ids=c[0003-0004]") for _ in range(2))
+    job, deleted = (site.submit_without_turns(SHOW, "cells_ids=c[0003-0004]") for _ in range(2))
     assert "waits: c0003 is leased to root" in first_line(site, job)
     wait_for(lambda: "h" in site.state(job) and "h" in site.state(deleted))
     assert "The cell server holds it" in wait_for(
@@ -98,7 +98,7 @@ def test_a_parked_job_outlasts_a_restart_of_the_server_and_a_deleted_one_is_forg
 def test_a_job_that_was_requeued_before_a_restart_of_qmaster_still_gets_its_cells(start):
     site = start('ids: "c[0001-1001]", hosts: node1')
     lease = site.cells.reserve(ids="c0003")
-    job = site.submit(SHOW, "-l", "cells_ids=c0003")
+    job = site.submit_without_turns(SHOW, "cells_ids=c0003")
     wait_for(lambda: site.state(job) == "hRq", 40)
     site.stop_execd("node1")
     site.stop_qmaster()
@@ -137,7 +137,7 @@ def test_a_job_that_names_many_cells_is_not_overtaken_for_long(start):
     wait_for(lambda: "node1 c01" in site.output(small), 40)
 
 
-def test_parked_jobs_are_served_by_override_tickets_before_age(start):
+def test_jobs_that_take_turns_are_served_by_override_tickets_before_age(start):
     site = start('ids: "c[0001-1001]", hosts: node1')
     lease = site.cells.reserve(ids="c0003")
     old, gold = (site.submit(HOLD, "-l", "cells_ids=c0003") for _ in range(2))
@@ -145,9 +145,9 @@ def test_parked_jobs_are_served_by_override_tickets_before_age(start):
     def line():
         return [place.job for place in site.cells.pool().waiting]
 
-    wait_for(lambda: line() == [f"{old}.1", f"{gold}.1"], 40)
+    wait_for(lambda: line() == [str(old), str(gold)], 40)
     site.run("qalter", "-ot", 1000, gold)
-    wait_for(lambda: line() == [f"{gold}.1", f"{old}.1"])
+    wait_for(lambda: line() == [str(gold), str(old)])
     site.cells.release(lease.id)
     wait_for(lambda: "node1 c0003" in site.output(gold), 40)
     assert "node1 c0003" not in site.output(old)

@@ -85,7 +85,7 @@ def test_the_sites_http_server_chooses_for_plain_qsub(site):
     sets.unlink()
     wait_for(lambda: "offers failed" in site.loadsensors("doctor", check=False).stdout)
     write(sets, "c3 c4")
-    assert given(site, third) == "c3 c4" and site.output(third).count("waits") == 1
+    assert given(site, third) == "c3 c4" and "waits" not in site.output(third)
 
 
 def test_a_job_gets_past_refused_sets_and_why_names_them(site):
@@ -152,11 +152,11 @@ def test_an_advance_reservation_is_honoured_and_blocks_no_push(site):
     wait_for(lambda: not site.cells.pool().bookings)
 
 
-def test_a_pool_grows_under_a_parked_job(site):
+def test_a_pool_grows_under_a_waiting_job(site):
     site.add_pool(POOL)
     site.cells.reserve(ids="c[1-4]")
     job = site.submit(SHOW, "-l", "cells=1,cells_where=board:a")
-    why(site, job, "holds it")
+    why(site, job, "0 are free")
     config = site.common / "loadsensors.yaml"
     write(config, config.read_text().replace("c[1-6]", "c[0-6]").replace("c[1-4]", "c[0-4]"))
     site.loadsensors("setup", "--apply")

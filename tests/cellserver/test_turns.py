@@ -77,6 +77,8 @@ def test_a_reservation_outlasts_a_cell_that_is_away_for_a_moment(site):
     site.wait_for_capacity("global", cells="1")
     site.wait_until_scheduler_refuses(small)
     site.cells.resume("c8")
+    wait_for(lambda: site.cells.pool().waiting)
+    site.wait_until_scheduler_refuses(small)
     site.run("qdel", first)
     assert wait_for(lambda: site.output(large), 60) == "c1 c2 c3 c4 c5 c6 c7 c8 0\n"
 

@@ -7,7 +7,7 @@ import pytest
 from loadsensors.claims import counting
 from loadsensors.claims.counting import Counts
 from loadsensors.gridengine import pending
-from loadsensors.gridengine.pending import Pending
+from loadsensors.gridengine.pending import Pending, PendingJobs
 from loadsensors.readings import Reading
 from tests.support.jobs import details_of
 
@@ -17,9 +17,9 @@ def waiting(gpus, reserves=False):
 
 
 class Host:
-    def __init__(self, monkeypatch, is_pushed, *jobs):
-        self.counts, self.now, self.asked = Counts(is_pushed=is_pushed, may_use=bool), 0, 0
-        monkeypatch.setattr(pending, "_ask", lambda: self._ask(jobs))
+    def __init__(self, monkeypatch, is_pushed, *jobs, **options):
+        self.counts, self.now, self.asked = Counts(PendingJobs(1), is_pushed, **options), 0, 0
+        monkeypatch.setattr(pending, "_ask", lambda _: self._ask(jobs))
         for module in (counting, pending):
             monkeypatch.setattr(module, "monotonic", lambda: self.now)
 
@@ -51,11 +51,27 @@ def test_outside_use_gives_the_free_count_if_no_reservation_is_next(monkeypatch,
 
 
 @pytest.mark.parametrize("is_pushed", [False, True])
-def test_a_dip_under_a_reservation_offers_nothing_for_a_minute(monkeypatch, is_pushed):
+def test_a_dip_under_a_reservation_is_not_told_for_a_minute(monkeypatch, is_pushed):
     host = Host(monkeypatch, is_pushed, waiting(4, reserves=True), waiting(1))
     host.told(1, 0)
-    for host.now, told in ((1, (0, 0)), (61, (0, 0)), (70, (2, 3))):
+    for host.now, told in ((1, (4, 4)), (61, (4, 4)), (70, (2, 3))):
         assert host.told(1, 1) == told
+
+
+@pytest.mark.parametrize(("held", "is_checked"), [(0, True), (1, False)])
+def test_a_dip_offers_nothing_if_a_job_might_start_on_what_is_taken(monkeypatch, held, is_checked):
+    host = Host(monkeypatch, True, waiting(4, reserves=True), is_checked=is_checked)
+    host.told(1, 0)
+    assert [host.told(held, 1), host.told(held, 0)] == [(0, 0), (4, 4)]
+
+
+def test_a_dip_that_the_scheduler_has_heard_of_is_not_taken_back(monkeypatch):
+    jobs = []
+    host = Host(monkeypatch, True)
+    monkeypatch.setattr(pending, "_ask", lambda _: jobs)
+    assert [host.told(1, 0), host.told(1, 1)] == [(4, 4), (2, 3)]
+    jobs.append(waiting(4, reserves=True))
+    assert host.told(1, 1) == (0, 0)
 
 
 def test_a_reservation_beside_lasting_outside_use_needs_our_help_only_without_push(monkeypatch):
@@ -73,3 +89,11 @@ def test_a_count_that_has_proved_too_high_is_replaced_by_the_free_count(monkeypa
 
 def test_outside_use_above_a_lower_limit_of_the_sites_changes_nothing(monkeypatch):
     assert Host(monkeypatch, False).told(2, 1, most=3) == (3, 3)
+
+
+def test_what_has_left_the_total_is_not_left_to_the_bookkeeping(monkeypatch):
+    three = Reading("gpu", 1, capacity=3, total=3)
+    assert Host(monkeypatch, False).counts.told(three, missing=1).value == 1
+    host = Host(monkeypatch, False)
+    host.told(2, 0)
+    assert host.counts.told(three).value == 1

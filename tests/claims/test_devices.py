@@ -58,6 +58,7 @@ def test_a_node_that_vanishes_is_not_offered_and_its_job_is_told_of(tmp_path, no
     (nodes / "x3").symlink_to("unplugged")
     host = Host(tmp_path, make_probe("devices", "fpga", paths=f"{nodes}/x*"))
     assert host.start(fpga=2)["SGE_HGR_fpga"] == "x0 x2"
+    host.sample()
     (nodes / "x10").unlink()
     (nodes / "x2").unlink()
     values = host.sample()
@@ -98,7 +99,7 @@ def test_a_link_and_its_target_are_one_device(tmp_path, nodes):
     globs = {"tty": "x*", "arduino": "ard*"}
     host = Host(tmp_path, *(make_probe("devices", n, paths=nodes / g) for n, g in globs.items()))
     job = host.start(arduino=1)
-    assert host.sample()["tty"] == "2"
+    assert host.sample()["tty_free"] == "2"
     host.end(job)
     with pytest.raises(Busy):
         host.start(tty=3, arduino=1)

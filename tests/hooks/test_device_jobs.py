@@ -20,7 +20,7 @@ def test_devices_are_counted_pushed_drained_and_given_once(start_cluster):
 
     first = site.submit(f"{SHOW}; exec sleep 600", "-l", "fpga=1,port=2")
     assert wait_for(lambda: site.output(first), 40) == "[x0] [p1 p2] [p1,p2]\n"
-    site.wait_for_values(port="2", port_total="4")
+    site.wait_for_values(port_free="2", port_total="4")
     site.loadsensors("devices", "drain", "x1", host="node1")
     (nodes / "x2").unlink()
     site.wait_for_capacity(fpga="1")

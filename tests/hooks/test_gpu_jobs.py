@@ -54,6 +54,7 @@ def test_jobs_get_their_own_close_gpus_whether_or_not_they_touch_them(ready):
 
 
 def test_with_too_few_free_the_job_waits_holds_nothing_and_says_why(ready):
+    ready.configure("probes: {gpu: {kind: gpu, prolog_waits: 1s}}")
     ready.set_global(load_sensor="none")
     ready.wait_for_values(gpu=None)  # Bookkeeping alone now sends the job.
     ready.gpus[0].start_process(1)
@@ -119,7 +120,7 @@ def test_a_record_from_before_a_reboot_holds_nothing(ready):
 
 def test_a_job_keeps_its_gpus_when_the_run_dir_is_deleted(ready):
     first_line(ready, ready.submit(HOLD, "-l", "gpu=2,h=node1"))
-    ready.wait_for_values(gpu="2")
+    ready.wait_for_values(gpu_free="2")
     shutil.rmtree(ready.dir / "run", ignore_errors=True)
     wait_for(lambda: list(ready.dir.glob("run/node1/gpus/*.json")))
 
@@ -144,7 +145,7 @@ def test_running_jobs_keep_their_gpus_while_the_driver_is_broken(ready):
     ready.wait_for_values(gpu="0")
     assert ready.runs("-l", "h=node1", script=SHOW) == "[] []"
     ready.drivers["node1"].heal()
-    ready.wait_for_values(gpu="2")
+    ready.wait_for_values(gpu_free="2")
 
 
 def test_a_submitters_environment_runs_none_of_their_code_as_root(ready):
@@ -246,7 +247,7 @@ def test_each_host_of_a_parallel_job_gives_its_tasks_its_own_gpus(ready):
 
     ready.serve("node2")
     wait_for(lambda: list(ready.dir.glob("run/node2/*.sock")))
-    ready.wait_for_values(gpu="4")
+    ready.wait_for_values(gpu_free="4")
     job = ready.submit(
         f"{tasks}; qrsh -inherit node2 'echo $SGE_JOB_SPOOL_DIR; sleep 600'", *arguments
     )
@@ -256,9 +257,9 @@ def test_each_host_of_a_parallel_job_gives_its_tasks_its_own_gpus(ready):
     task = ready.programs / "loadsensors-client", "-", "task", "node2", ready.dir / "run", folder
     impostor = ready.run(*task, host="node2", user="alice", check=False)
     assert impostor.returncode == 77 and "the caller is not that task" in impostor.stdout
-    ready.wait_for_values("node2", gpu="2")
+    ready.wait_for_values("node2", gpu_free="2")
     ready.run("qdel", job)
-    ready.wait_for_values("node2", seconds=90, gpu="4")
+    ready.wait_for_values("node2", seconds=90, gpu_free="4")
 
 
 def test_a_parallel_job_has_a_slave_hosts_gpus_before_its_first_task(ready):

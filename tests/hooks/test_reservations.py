@@ -32,13 +32,18 @@ def reserve(site):
 
 @pytest.mark.parametrize("push", [False, True])
 def test_a_reservation_of_gpus_holds_and_outlasts_outside_use(site, push):
-    site.setup(f"probes: {{gpu: {{kind: gpu, push: {push}}}}}")
+    site.setup(f"probes: {{gpu: {{kind: gpu, push: {push}, timeout: 20s}}}}")
     if push:
         site.serve()
     first, large, small = reserve(site)
     site.gpus[3].start_process(1)
     site.wait_for_values(gpu_free="2")
     site.wait_until_scheduler_refuses(small)
+    site.gpus[3].end_process(1)
+    site.wait_for_values(gpu_free="3")
+    site.wait_until_scheduler_refuses(small)
+    site.gpus[3].start_process(1)
+    site.wait_for_values(gpu_free="2")
     site.run("qdel", first)
     site.wait_for_values(gpu_free="3")
     site.wait_until_scheduler_refuses(small)
@@ -48,18 +53,18 @@ def test_a_reservation_of_gpus_holds_and_outlasts_outside_use(site, push):
 
 def test_a_reservation_of_licences_holds_without_push(site):
     server = LicenceServer(site.dir / "licences", 4)
-    options = f"run: {server.lmstat}, interval: 1s, recheck: false, features: {{cad: CAD}}"
+    options = f"run: {server.lmstat}, interval: 1s, features: {{cad: CAD}}"
     site.setup(f"probes: {{lic: {{kind: flexlm, {options}}}}}")
-    site.qconf("-as", "node1")
     first = site.submit(f"{server.use} 0 'echo up; sleep 600'", "-l", "cad=1,h_rt=600")
     wait_for(lambda: site.output(first), 40)
     site.wait_for_values("global", cad="4", cad_free="3")
     site.submit("true", "-R", "y", "-l", "cad=4,h_rt=600")
     small = site.submit(HOLD, "-p", "-1000", "-l", "cad=1,h_rt=3600")
     site.wait_until_scheduler_refuses(small)
-    server.set_outsiders(1)
-    site.wait_for_values("global", cad="0", cad_free="2")
-    site.wait_until_scheduler_refuses(small)
+    for outsiders, free in ((1, "2"), (0, "3")):
+        server.set_outsiders(outsiders)
+        site.wait_for_values("global", cad_free=free)
+        site.wait_until_scheduler_refuses(small)
 
 
 def test_an_urgent_job_waits_in_its_prolog_for_the_gpus_of_a_rescheduled_job(site):

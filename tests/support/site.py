@@ -1,6 +1,7 @@
 """A cluster with loadsensors installed, driven as its administrator would."""
 
 import os
+import re
 import subprocess
 import textwrap
 
@@ -69,6 +70,14 @@ class Site(Cluster):
     def start_cell_server(self):
         self.cell_server = self.serve("master", "cells")
         self.cells = Client(f"unix:{self.dir}/cells.sock", "cells", patience=60)
+
+    def submit_without_turns(self, script, request):
+        """qalter drops its request for a turn, so it is parked if its cells are busy."""
+        self.set_global(wait=False, jsv_allowed_mod="ac,h,l_hard,global_l_hard,ot")
+        job = self.submit(script, "-h", "-l", request)
+        count = re.search(r"\bcells=\d+", self.run("qstat", "-j", job).stdout)[0]
+        self.run("qalter", "-l", f"{count},cells_host=true", "-h", "U", job)
+        return job
 
     def add_gpus(self, **counts):
         """Each host's stand-in driver."""

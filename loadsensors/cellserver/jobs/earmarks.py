@@ -35,14 +35,18 @@ class Earmarks:
         own = self._chosen[job].place
         if own.wish.ask.ids:
             return own.wish.count > 1
-        # The scheduler's own reservation lets short jobs in, but ends if others hide cells from it.
-        return any(not place.yields for place in self._pool.line.places if place.job != job)
+        # The scheduler's own reservation is better while it lasts, since it lets short jobs in.
+        return self._is_unreserved(own)
+
+    def _is_unreserved(self, place: Place) -> bool:
+        return not place.wish.ask.ids and self._pool.least_offered < place.wish.count
 
     def choose(self, pending: Iterable[Place], parked: Collection[str]) -> None:
         """A parked job is in line already, and needs no second place."""
         now, pool = self._rules.now(), self._pool
         self._let_lapse(now)
-        waiting = (p for p in pending if now - p.since > PATIENCE and p.job not in self._resting)
+        due = (p for p in pending if now - p.since > PATIENCE or self._is_unreserved(p))
+        waiting = (place for place in due if place.job not in self._resting)
         chosen = self._pick(sorted(waiting, key=lambda place: place.rank))
         for job in self._chosen.keys() - chosen.keys():
             self.dismiss(job)

@@ -88,8 +88,12 @@ class Mirror:
         values = capacities_of(pool, called)
         dip = self._dips[pool.name]
         lately = dip.highest(count := int(values[pool.name]), self._rules.now())
-        if count < pool.most_reserved <= lately:
+        pool.was_short |= count < pool.most_reserved
+        # Offer nothing, or smaller jobs would take what the reservation has collected. After the
+        # dip, the next round has the job earmark its cells.
+        if pool.was_short and pool.most_reserved <= lately:
             values = capacities_of(pool, called, is_paused=True)
+        pool.least_offered = min(pool.least_offered, int(values[pool.name]))
         return {(GLOBAL, name): value for name, value in values.items()}
 
     def _post(self, pool: PoolState, refusals: dict[str, str]) -> None:

@@ -179,7 +179,7 @@ class Parking:
         earmarks.choose(
             [*(place for place, _ in counted if place.wish.ask.ids), *reserving], parked
         )
-        pool.most_reserved = max((place.wish.count for place in reserving), default=0)
+        self._note_reserving(pool, reserving)
         if pool.booked_away != (away := _booked_away(pool, [place for place, _ in for_any])):
             pool.booked_away = away
             self._rules.changed(pool)
@@ -193,6 +193,14 @@ class Parking:
         pool.line.reorder()
         if before != [(place, place.yields) for place in pool.line.places]:
             self._rules.changed(pool)
+
+    def _note_reserving(self, pool: PoolState, places: list[Place]) -> None:
+        most = max((place.wish.count for place in places), default=0)
+        if pool.was_short or most != pool.most_reserved:
+            self._rules.changed(pool)
+        pool.most_reserved, pool.was_short = most, False
+        if not most:
+            pool.least_offered = inf
 
     def _is_due(self, job: str, snapshot: Snapshot) -> bool:
         spot = self._spots[job]

@@ -47,6 +47,11 @@ class PoolState:
         self.booked_away = 0
         #: The most cells that a waiting job with `-R y` asks for.
         self.most_reserved = 0
+        #: The least that the scheduler has been offered since such jobs began to wait. Son of Grid
+        #: Engine never again reserves for a request that was once over the capacity.
+        self.least_offered = inf
+        #: The capacity has been too low for such a job since the last round.
+        self.was_short = False
         self.in_force = False
         self.has_quota = bool(layout.pool.hosts)
         #: What an administrator should know. Cells are given out all the same.
