@@ -15,6 +15,7 @@ from loadsensors.config.load import load_sound
 from loadsensors.config.model import Config
 from loadsensors.errors import ConfigError, GridEngineError
 from loadsensors.gridengine import accounting as accounting_files
+from loadsensors.gridengine import overrides
 from loadsensors.gridengine.cluster import Cluster
 from loadsensors.qos import backlog, planning, promotion, server
 from loadsensors.qos.orders import Orders, Setting
@@ -51,6 +52,8 @@ def plan(config_path: Path | None, as_json: bool) -> None:
         columns = ("place", "job", "name", "user", "class", "waited", lever, "why")
         print_table(columns, (_row(place, now) for place in places))
         click.echo(f"The {lever} of {plural(len(planned.orders), 'job')} would change.")
+    if places and not as_json and overrides.is_known_stopped():
+        click.echo("`loadsensors qos serve` is not running, so this plan is not carried out.")
 
 
 @qos.command()

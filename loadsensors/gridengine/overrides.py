@@ -56,6 +56,14 @@ def has_writer() -> bool:
         return True
 
 
+def is_known_stopped() -> bool:
+    """Only the server's own user, and root, can open its lock. Others cannot tell."""
+    try:
+        return not has_writer()
+    except OSError:
+        return False
+
+
 def note_unsaved_problem(run_dir: Path, problem: str | None) -> None:
     """For doctor, while the server cannot write to `common`. Its unit may forbid only it that."""
     with suppress(OSError):

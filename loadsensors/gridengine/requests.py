@@ -47,6 +47,10 @@ class Request:
     counted: str
     scope: str = WHOLE_JOB
 
+    @property
+    def is_consumable(self) -> bool:
+        return self.counted != "0"
+
     def on_host(self, slots: int, is_master: bool) -> int:
         """How many Grid Engine books on one of the job's hosts."""
         tasks = {MASTER: int(is_master), SLAVES: slots - is_master}.get(self.scope, slots)

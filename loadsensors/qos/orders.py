@@ -10,10 +10,12 @@ from pathlib import Path
 from loadsensors.config import membership
 from loadsensors.config.model import Config
 from loadsensors.errors import Error
-from loadsensors.gridengine import overrides, priorities, qalter, requests
+from loadsensors.gridengine import overrides, priorities, qalter
 from loadsensors.gridengine.cluster import Cluster
 from loadsensors.qos import planning, promotion
 from loadsensors.qos.backlog import Backlog
+from loadsensors.qos.demands import Demands
+from loadsensors.qos.policy import Job
 from loadsensors.qos.runner import Runner
 from loadsensors.runtime import children
 
@@ -43,12 +45,16 @@ class Orders:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         self.issued, self._promotions = overrides.Issued(), priorities.Promotions()
+        self._demands = Demands()
+        #: The jobs whose promotion qmaster has.
         self.promoted: Collection[int] = ()
 
     def plan(self, backlog: Backlog, setting: Setting) -> planning.Plan | promotion.Plan:
         if backlog.qos.mode == "replace":
             return planning.plan(backlog, self.issued, self._runner)
-        return promotion.plan(backlog, self._promotions.own, setting.has_fair_share, self._runner)
+        self._demands.keep_only({row.number for row in backlog.rows})
+        own, shortages = self._promotions.own, self._demands.shortages
+        return promotion.plan(backlog, own, setting.has_fair_share, self._runner, shortages)
 
     def leave_other_mode(self, mode: str) -> None:
         other = self._promotions if mode == "replace" else self.issued
@@ -62,16 +68,25 @@ class Orders:
             self.promoted = ()
             self.issued.record(plan.current, plan.orders)
             return list(qalter.calls_by_value("-ot", plan.orders))
-        self.promoted = {job.number for job in plan.promoted}
-        wide = {job.number for job in plan.promoted if job.slots > 1 and setting.may_reserve}
+        self.promoted = plan.in_effect
         ours = set(filter(self._promotions.has_reserved, plan.current))
-        reserving = {n for n, job in requests.of_jobs(sorted(wide | ours)).items() if job.reserves}
-        self._promotions.record(plan.current, plan.orders, (wide - reserving) | (ours & reserving))
+        large, reserving = self._reservations(plan.promoted if setting.may_reserve else [], ours)
+        self._promotions.record(plan.current, plan.orders, (large - reserving) | (ours & reserving))
         return [
             *qalter.calls_by_value("-p", plan.orders),
-            *qalter.calls("-R", "y", sorted(wide - reserving)),
-            *qalter.calls("-R", "n", sorted((ours & reserving) - wide)),
+            *qalter.calls("-R", "y", sorted(large - reserving)),
+            *qalter.calls("-R", "n", sorted((ours & reserving) - large)),
         ]
+
+    def _reservations(self, promoted: list[Job], ours: set[int]) -> tuple[set[int], set[int]]:
+        """The jobs that need `-R y`, and those that have it."""
+        slots = dict.fromkeys(ours, 1) | {job.number: job.slots for job in promoted}
+        known = self._demands.of({job.number: job.slots for job in promoted})
+        large = {number for number, job in known.items() if job.demand.can_be_overtaken}
+        # Read a job again before an order: its owner's own -R y must not be taken for ours.
+        to_change = {number for number in large if not known[number].reserves} | (ours - large)
+        known = self._demands.of(slots, again=to_change)
+        return large, {number for number, job in known.items() if job.reserves}
 
     def take_back(self) -> int:
         return self._promotions.take_back() + self.issued.take_back()

@@ -2,14 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from loadsensors.gridengine import priorities
 from loadsensors.qos.backlog import Backlog, is_in_line, why_left_alone
+from loadsensors.qos.demands import Shortages
 from loadsensors.qos.policy import Job, Running
 from loadsensors.qos.runner import LEFT_OUT, Runner
-from loadsensors.text import plural
+from loadsensors.text import excerpt, plural
 from loadsensors.text.units import format_duration
 
 
@@ -19,6 +20,7 @@ class Standing:
     place: int | None
     job: Job
     state: str
+    #: qmaster has our order. With `new_priority`, a plan shows an order that is still to come.
     promoted: bool
     priority: int
     new_priority: int
@@ -31,8 +33,11 @@ class Plan:
     #: Every job's priority, and the changes to them.
     current: dict[int, int]
     orders: dict[int, int]
+    #: Once the orders are sent.
     promoted: list[Job]
-    #: For the jobs in line.
+    #: The jobs among those whose promotion qmaster has already.
+    in_effect: set[int]
+    #: For the jobs in line: why each is promoted, or is not.
     reasons: dict[int, str]
 
     def places(self) -> list[Standing]:
@@ -46,15 +51,24 @@ class Plan:
         places = []
         for place, number in enumerate(sorted(self.backlog.pending, key=rank), 1):
             job, row = self.backlog.pending[number]
-            reason = self.reasons.get(number) or why_left_alone(row)
-            about = job, row.state, number in promoted, row.priority, planned[number], reason
+            is_promoted = number in self.in_effect
+            verdict = "would be promoted" if number in promoted else "not promoted"
+            reason = why_left_alone(row)
+            if number in self.reasons:
+                reason = f"{'promoted' if is_promoted else verdict}: {self.reasons[number]}"
+            about = job, row.state, is_promoted, row.priority, planned[number], reason
             places.append(Standing(place if is_in_line(row) else None, *about))
         return places
 
 
 def plan(
-    backlog: Backlog, own_priority: Callable[[int, int], int], has_fair_share: bool, runner: Runner
+    backlog: Backlog,
+    own_priority: Callable[[int, int], int],
+    has_fair_share: bool,
+    runner: Runner,
+    shortages: Callable[[Sequence[Job]], Shortages],
 ) -> Plan:
+    """`shortages` is called only if a user has more jobs due than a cap allows."""
     qos, current = backlog.qos, {row.number: row.priority for row in backlog.rows}
     wanted = {number: own_priority(number, priority) for number, priority in current.items()}
     jobs = {job.number: replace(job, priority=wanted[job.number]) for job in backlog.in_line}
@@ -64,14 +78,10 @@ def plan(
     else:
         by_owners_wish = sorted(jobs.values(), key=lambda job: -job.priority)
         verdicts = [(job, *_by_target(backlog, job)) for job in by_owners_wish]
-    promoted, reasons, use = [], {}, _Use(backlog.running)
-    for job, is_due, why in verdicts:
-        if is_due and (cap := _cap_reached(backlog, use, job)):
-            is_due, why = False, cap
-        if is_due:
-            use.add(job, backlog.pending[job.number][1].task_count)
-            promoted.append(job)
-        reasons[job.number] = f"{'promoted' if is_due else 'not promoted'}: {why}"
+    due = [job for job, is_due, _ in verdicts if is_due]
+    capped = _beyond_caps(backlog, due, shortages)
+    promoted = [job for job in due if job.number not in capped]
+    reasons = {job.number: why for job, _, why in verdicts} | capped
     levels = qos.levels(has_fair_share)
     for job, level in zip(promoted, _levels(backlog, promoted, has_fair_share), strict=True):
         # An owner's lower -p goes on ordering their jobs, and an administrator's higher one stays.
@@ -79,7 +89,12 @@ def plan(
         given = priorities.at_level(min(level, levels - 1), levels) + lowered
         wanted[job.number] = max(given, job.priority)
     orders = {number: value for number, value in wanted.items() if value != current[number]}
-    return Plan(backlog, current, orders, promoted, reasons)
+    in_effect = {
+        job.number
+        for job in promoted
+        if job.number not in orders or current[job.number] > job.priority
+    }
+    return Plan(backlog, current, orders, promoted, in_effect, reasons)
 
 
 class _Use:
@@ -109,6 +124,36 @@ def _by_target(backlog: Backlog, job: Job) -> tuple[bool, str]:
     if early > 0:
         return False, f"due in {span(due)}, and at risk only in {span(early)}"
     return True, f"due in {span(due)}" if due >= 0 else f"overdue by {span(due)}"
+
+
+def _beyond_caps(
+    backlog: Backlog, due: list[Job], shortages: Callable[[Sequence[Job]], Shortages]
+) -> dict[int, str]:
+    """The jobs that a cap keeps from promotion, each with the reason."""
+    use, capped = _Use(backlog.running), dict[int, str]()
+
+    def admit(job: Job) -> bool:
+        if cap := _cap_reached(backlog, use, job):
+            capped[job.number] = cap
+        else:
+            use.add(job, backlog.pending[job.number][1].task_count)
+        return not cap
+
+    if not (crowded := {_user(job) for job in due if not admit(job)}):
+        return {}
+    # A job that waits for a licence would use up the cap, and gain nothing by it.
+    rivals = [job for job in due if _user(job) in crowded]
+    use, capped, short, held_back = _Use(backlog.running), {}, shortages(rivals), []
+    for job in rivals:
+        if lacking := short.lacking(job.number):
+            held_back.append((job, lacking))
+        elif admit(job):
+            short.take(job.number, backlog.pending[job.number][1].task_count)
+    for job, lacking in held_back:
+        if not admit(job):
+            waits = f"it waits for {excerpt(', '.join(lacking), 60)}"
+            capped[job.number] = f"{waits}, so jobs that can run come first; {capped[job.number]}"
+    return capped
 
 
 def _cap_reached(backlog: Backlog, use: _Use, job: Job) -> str | None:

@@ -122,6 +122,43 @@ def test_a_wide_job_gets_a_reservation_or_doctor_says_why_not(start_cluster):
     wait_for(lambda: not reserves() and orders(site) == {})
 
 
+def test_a_job_for_several_seats_keeps_its_turn_and_leaves_the_cap_to_one_that_can_run(
+    start_cluster,
+):
+    site = start_cluster(nodes=1, slots=2)
+    site.add_complexes("lic lic INT <= YES YES 0 0")
+    site.qconf("-mattr", "exechost", "complex_values", "lic=4", "global")
+    site.setup(CONFIG.format("promote", ", max_jobs: 1", ""))
+    holder = site.submit("sleep 600", "-l", "lic=1,h_rt=600", user="bob")
+    wait_for(lambda: site.running() == [holder], 60)
+    large = site.submit("sleep 600", "-l", "lic=4,h_rt=600")
+    wait_for(lambda: f"job {large} needs lic=4, and smaller jobs can pass it" in findings(site))
+    site.set_scheduler(max_reservation=8)
+
+    def plan():
+        return site.loadsensors("qos", "plan").stdout
+
+    assert "would be promoted" in plan() and "is not running" in plan()
+    calls = site.count_calls()
+    site.serve("master", "qos")
+    wait_for(lambda: re.search(r"^reserve: +y", site.run("qstat", "-j", large).stdout, re.M), 60)
+    small = site.submit("sleep 600", "-l", "lic=1,h_rt=6000", user="bob")
+    site.wait_until_scheduler_refuses(small)
+    seen = len(calls())
+    wait_for(lambda: calls()[seen:].count("qstat -u") >= 10)
+    assert calls()[seen:].count("qstat -j") <= 2 and "qhost -q" not in calls()
+    assert "  promoted: due" in plan() and "is not running" not in plan()
+
+    filler, backlog = (site.submit("sleep 600", user="bob") for _ in range(2))
+    wait_for(lambda: site.running() == [holder, filler], 60)
+    runnable = site.submit("sleep 600")
+    wait_for(lambda: list(orders(site)) == [runnable])
+    assert re.search(rf"{large} .* not promoted: it waits for lic, so jobs that can run", plan())
+    site.run("qdel", filler)
+    wait_for(lambda: site.running() == [holder, runnable], 60)
+    assert site.state(backlog) == "qw"
+
+
 def test_the_cell_servers_line_follows_a_policy(start_cluster):
     site = start_cluster(nodes=1)
     write(site.dir / "newest.py", "def first(pending, *_): return pending[::-1]")

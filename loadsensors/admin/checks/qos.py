@@ -6,9 +6,11 @@ from loadsensors.admin.checks.checkup import RUN_SETUP, Checkup, Finding
 from loadsensors.admin.steps.scheduler import NEEDED, Scheduler
 from loadsensors.config import membership
 from loadsensors.errors import ConfigError
-from loadsensors.gridengine import install, overrides, priorities, qstat
+from loadsensors.gridengine import install, overrides, priorities, qstat, requests
+from loadsensors.gridengine.consumables import Demand
 from loadsensors.gridengine.wire import GLOBAL
 from loadsensors.runtime import files
+from loadsensors.text import excerpt
 
 
 def orders(checkup: Checkup) -> Iterator[Finding]:
@@ -40,13 +42,14 @@ def _weights(checkup: Checkup) -> Iterator[Finding]:
 def _reservations(checkup: Checkup, members: membership.Membership) -> Iterator[Finding]:
     qos, cluster = checkup.config.qos, checkup.cluster
     rows = qstat.jobs("-ext", "-r") if qos.mode == "promote" else []
-    wide = (
-        row
+    due = {
+        row.number: row.slots
         for row in rows
-        if row.can_start and row.slots > 1
+        if row.can_start
         if qos.policy or qos.classes[members.class_of(row.owner, row.project)].start_within
-    )
-    if job := next(wide, None):
+    }
+    demands = {n: Demand.of(job, due[n]) for n, job in requests.of_jobs(list(due)).items()}
+    if number := next((n for n, demand in demands.items() if demand.can_be_overtaken), None):
         bar = priorities.bar_to_reserving(cluster)
         is_endless = cluster.scheduler.get("default_duration", "").upper() == "INFINITY" and any(
             not row.is_pending and "h_rt" not in row.requests for row in rows
@@ -54,7 +57,9 @@ def _reservations(checkup: Checkup, members: membership.Membership) -> Iterator[
         if not bar and is_endless and not cluster.fork.reserves_behind_endless_jobs:
             bar = "jobs without an h_rt run", "set a finite default_duration with qconf -msconf"
         if bar:
-            problem = f"job {job.number} needs {job.slots} slots, and smaller jobs can pass it"
+            asked = ",".join(f"{name}={each.text}" for name, each in demands[number].requests)
+            needs = f"{due[number]} slots" if due[number] > 1 else excerpt(asked, 60)
+            problem = f"job {number} needs {needs}, and smaller jobs can pass it"
             yield Finding(f"qos: {problem}, as none are reserved: {bar[0]}", bar[1])
 
 
@@ -90,11 +95,7 @@ def _server(checkup: Checkup) -> Iterator[Finding]:
     if problem := files.why_unwritable(common) or overrides.unsaved_problem(checkup.config.run_dir):
         yield Finding(f"qos gives no orders, since it cannot record them: {problem}", cure)
         return
-    try:
-        stopped = not overrides.has_writer()
-    except PermissionError:  # Only the server's own user, and root, can open its lock.
-        stopped = False
-    if stopped:
+    if overrides.is_known_stopped():
         left = ", and has left jobs promoted" * priorities.Promotions().has_any
         yield Finding(f"qos: the server is not running{left}", "systemctl start loadsensors-qos")
     elif problem := overrides.Issued().problem:

@@ -47,7 +47,7 @@ class Scheduler(Step):
                     "their say among all other jobs, where a user's qsub -p now counts for more."
                 )
             if config.qos.is_used and (bar := priorities.bar_to_reserving(self.cluster)):
-                yield f"No slots are reserved for a promoted job that needs several: {bar[0]}."
+                yield f"Nothing is reserved for a large promoted job: {bar[0]}."
         elif any(name.startswith("weight") for name in changed):
             yield (
                 "The qos policy takes the place of urgency, qsub -p and fair share. While "
