@@ -69,10 +69,16 @@ def group_members(group: str, timeout: float = TIMEOUT) -> list[str]:
 
 def hosts_with(*selection: str, timeout: float = TIMEOUT) -> list[str]:
     """Those that have a queue which qselect finds."""
+    queues = queues_with(*selection, timeout=timeout)
+    return list(dict.fromkeys(queue.partition("@")[2] for queue in queues))
+
+
+def queues_with(*selection: str, timeout: float = TIMEOUT) -> list[str]:
+    """Names such as all.q@node1."""
     done = run("qselect", *selection, timeout=timeout)
     if done.status and done.stderr.strip() and "no queues remaining" not in done.stderr:
         raise refusal("qselect", done)
-    return list(dict.fromkeys(queue.partition("@")[2] for queue in done.stdout.split()))
+    return done.stdout.split()
 
 
 def limited_by_quotas() -> set[str]:

@@ -79,6 +79,9 @@ class Stock:
     def now(self, supply: Supply) -> float:
         return self.left.get(supply, 0)
 
+    def is_shared(self, name: str) -> bool:
+        return name in self._shared
+
     def booking(self, demand: Demand, layout: Layout) -> dict[Supply, float]:
         booked = defaultdict[Supply, float](float)
         for index, (host, slots) in enumerate(layout):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from xml.etree.ElementTree import Element
 
 from loadsensors.gridengine import client, xml
 from loadsensors.gridengine.objects import unexpected
@@ -15,6 +16,8 @@ class HostValues:
     values: dict[str, str]
     #: Of each of its queues, as qstat -f shows it.
     states: tuple[str, ...] = ()
+    #: In those of its queues that take jobs.
+    free_slots: int = 0
 
     @property
     def is_in_alarm(self) -> bool:
@@ -47,7 +50,16 @@ def parse(text: str) -> dict[str, HostValues]:
         fields = host.iter("queuevalue")
         states = tuple(each.text or "" for each in fields if each.get("name") == "state_string")
         heard = standard.get("mem_used", "-") != "-" and not any("u" in each for each in states)
-        hosts[name] = HostValues(name == GLOBAL or heard, own, states)
+        hosts[name] = HostValues(name == GLOBAL or heard, own, states, _free_slots(host))
     if GLOBAL not in hosts:
         raise unexpected("a list of hosts", text)
     return hosts
+
+
+def _free_slots(host: Element) -> int:
+    queues = ({each.get("name"): each.text for each in queue} for queue in host.iter("queue"))
+    return sum(
+        int(queue.get("slots") or 0) - int(queue.get("slots_used") or 0)
+        for queue in queues
+        if not queue.get("state_string")
+    )

@@ -16,7 +16,7 @@ from loadsensors.gridengine.spool import ActiveJob
 from loadsensors.runtime import collector
 
 #: CE_consumable: the complex's `consumable` column.
-PER_JOB, PER_HOST = "2", "3"
+PER_SLOT, PER_JOB, PER_HOST = "1", "2", "3"
 #: JRS_scope: whom `qsub -scope` made a request for.
 WHOLE_JOB, MASTER, SLAVES = "0", "1", "2"
 MOST_LISTED = 500
@@ -32,6 +32,8 @@ _READ = xml.any_of(
     "JRS_hard_queue_list",
     "JB_ar",
     "JB_reserve",
+    "JB_project",
+    "JB_pe",
     "JB_context",
     "JB_env_list",
     "JAT_task_number",
@@ -97,6 +99,9 @@ class JobDetails:
     reserves: bool = False
     #: From `qsub -q`, for all of its tasks.
     queues: tuple[str, ...] = ()
+    project: str = ""
+    #: From `qsub -pe`. It may be a pattern.
+    pe: str = ""
 
     @property
     def longest_run(self) -> float:
@@ -200,6 +205,8 @@ def _details(job: Element) -> JobDetails:
         reservation=int(job.findtext("JB_ar") or 0),
         reserves=job.findtext("JB_reserve") == "true",
         queues=tuple(_queues(job)),
+        project=job.findtext("JB_project", ""),
+        pe=job.findtext("JB_pe", ""),
     )
 
 

@@ -1,28 +1,37 @@
-"""Why a job waits: its state, its requests, and its turn."""
+"""Why a job waits: its state, its requests, what is in its way, and its turn."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 
+from loadsensors.cells.jobs import PoolNames
 from loadsensors.config.model import Config
-from loadsensors.errors import Error, NotFound
-from loadsensors.gridengine import qstat, requests
+from loadsensors.errors import Error, GridEngineError, NotFound
+from loadsensors.gridengine import overrides, qstat, quotas, requests, reservations
+from loadsensors.gridengine.qstat import Row
+from loadsensors.gridengine.requests import JobDetails
 from loadsensors.qos import backlog
 from loadsensors.qos.orders import Orders, Setting
 from loadsensors.qos.runner import Runner
 from loadsensors.text import ranges
+from loadsensors.why import forecast, survey
+from loadsensors.why import quotas as why_quotas
+from loadsensors.why import turn as why_turn
+from loadsensors.why.forecast import UNKNOWN, Forecast
 from loadsensors.why.requests import Inquiry
 
 
 def explain(config: Config, number: int) -> Iterator[str]:
-    rows = [row for row in qstat.jobs() if row.number == number]
-    if not rows:
+    everything = qstat.jobs("-pri")
+    if not (rows := [row for row in everything if row.number == number]):
         raise NotFound(
             f"qmaster does not know job {number}; if it has ended, see: qacct -j {number}"
         )
     if hosts := [row.host for row in rows if row.host]:
         yield f"Job {number} runs on {ranges.fold(hosts)}."
-    if not (row := next((row for row in rows if row.is_pending), None)):
+    if not (pending := [row for row in rows if row.is_pending]):
         return
+    row = next((row for row in pending if row.can_start), pending[0])
     job = requests.of_job(number)
     yield f"{'More tasks wait' if hosts else f'Job {number} waits'}, in the state {row.state}."
     if "E" in row.state:
@@ -31,21 +40,48 @@ def explain(config: Config, number: int) -> Iterator[str]:
         yield "It is held: by qhold, until other jobs end, or by the cell server."
     if job.not_before > time.time():
         yield f"It was submitted to start no sooner than {time.ctime(job.not_before)}."
-    yield from Inquiry(config, job, row).lines()
+    inquiry = Inquiry(config, job, row)
+    try:
+        outlook = _forecast(config, job, row, everything, inquiry)
+    except GridEngineError as error:
+        outlook = Forecast(
+            [f"Quotas and reservations cannot be read: {error}"], f"{UNKNOWN}.", False
+        )
+    yield from inquiry.lines(outlook.is_held_back)
+    if not inquiry.cannot_start:
+        yield from (*outlook.obstacles, outlook.start)
     yield from (f"A part of the config is left out: {each}" for each in set(config.faults.values()))
     if config.qos.is_used:
-        yield _turn(config, number)
+        yield from _turn(config, number)
     yield f"For slots, queues and Grid Engine's own limits, see: qalter -w p {number}"
 
 
-def _turn(config: Config, number: int) -> str:
+def _forecast(
+    config: Config, job: JobDetails, row: Row, rows: Sequence[Row], inquiry: Inquiry
+) -> Forecast:
+    if not row.can_start or job.not_before > (now := time.time()):
+        return Forecast([], f"{UNKNOWN}.", is_held_back=True)
+    if job.reservation:
+        held = reservations.current({}).get(job.reservation)
+        starts = f", which starts at {forecast.clock(held.start, now)}" if held else ""
+        is_early = bool(held and held.start > now)
+        line = f"It can use only what the advance reservation {job.reservation} holds"
+        return Forecast([f"{line}{starts * is_early}."], f"{UNKNOWN}.", is_held_back=True)
+    pools = [PoolNames(pool) for pool in config.job_pools()]
+    tags = {*config.tags, *(names.host for names in pools)}
+    scene = survey.around(job, rows, inquiry.suitable_hosts(), tags)
+    limits = list(why_quotas.on(job, quotas.in_use(job)))
+    findings = why_quotas.find(scene, limits, partial(survey.hosts_under, job=job))
+    # The scheduler counts cells. Only their server knows which cells suit the job.
+    has_cells = any(names.is_among(job.requests) for names in pools)
+    return forecast.of(scene, findings, "the cells that come free suit it" * has_cells)
+
+
+def _turn(config: Config, number: int) -> list[str]:
     try:
         setting = Setting.of(config)
         jobs = backlog.Backlog(backlog.query(config.qos), config.qos, setting.members, time.time())
-        places = Orders(Runner()).plan(jobs, setting).places()
+        plan = Orders(Runner()).plan(jobs, setting)
     except Error as error:
-        return f"Its class and place in line cannot be told from here: {error}"
-    for place in (each for each in places if each.job.number == number):
-        turn = f"number {place.place}" if place.place else "not"
-        return f"It is {turn} in line, in the class {place.job.service_class}: {place.reason}."
-    return "It has just left the line."
+        return [f"Its class and place in line cannot be told from here: {error}"]
+    return why_turn.explain(number, jobs, plan, overrides.is_known_stopped())

@@ -7,8 +7,7 @@ from loadsensors.cells.jobs import PoolNames
 from loadsensors.claims import Inventory
 from loadsensors.config.model import Config
 from loadsensors.errors import Error
-from loadsensors.gridengine import client, patterns, qhost, wire
-from loadsensors.gridengine.hosts import short_name
+from loadsensors.gridengine import client, consumables, patterns, qhost, wire
 from loadsensors.gridengine.qstat import Row
 from loadsensors.gridengine.requests import PER_HOST, PER_JOB, JobDetails, Request
 from loadsensors.gridengine.wire import GLOBAL
@@ -52,9 +51,40 @@ class Inquiry:
             self._hosts = {name: self._hosts[name] for name in allowed if name in self._hosts}
         #: For each request, the hosts that could meet it now.
         self._able: list[set[str]] = []
+        self._is_held_back = False
+        #: `lines` has said that no wait will help.
+        self.cannot_start = False
 
-    def lines(self) -> list[str]:
-        requests = self._job.requests
+    def suitable_hosts(self) -> set[str]:
+        """The hosts that meet the job's requests, apart from its consumables."""
+        hosts, requests = set(self._hosts), self._job.requests
+        for probe, complex in (each for each in self._asked if not each[1].consumable):
+            for at in list(hosts):
+                values = self._global if probe.scope == "global" else self._hosts[at].values
+                value = values.get(complex.name)
+                if value is None or not _meets(requests[complex.name], complex, value):
+                    hosts.remove(at)
+        for name in self._config.tags.keys() & requests.keys():
+            hosts &= set(client.hosts_with("-l", f"{name}={requests[name].text}"))
+        return hosts & self._with_queue_for_it() or hosts
+
+    def _with_queue_for_it(self) -> set[str]:
+        """Empty if qselect cannot tell, as for a request that only a load value meets."""
+        job, ours = self._job, {complex.name for _, complex in self._asked}
+        asked = ",".join(
+            f"{name}={request.text}"
+            for name, request in job.requests.items()
+            if not request.is_consumable and name not in ours
+        )
+        options = ("-l", asked) * bool(asked) + ("-pe", job.pe) * bool(job.pe)
+        try:
+            return set(client.hosts_with("-U", job.owner, *options))
+        except Error:
+            return set()
+
+    def lines(self, is_held_back: bool) -> list[str]:
+        """`is_held_back` says that the job may not take what is free, as under a quota."""
+        requests, self._is_held_back = self._job.requests, is_held_back
         lines = [line for name in self._config.tags if name in requests for line in self._tag(name)]
         for probe, complex in self._asked:
             explain = self._shared if probe.scope == "global" else self._on_hosts
@@ -67,9 +97,7 @@ class Inquiry:
         return list(dict.fromkeys(lines))
 
     def _may_use(self, name: str, host: qhost.HostValues) -> bool:
-        named = self._job.request_texts.get("hostname", "*").lower()
-        spellings = name.lower(), short_name(name)
-        is_named = "@" in named or any(patterns.matches(named, each) for each in spellings)
+        is_named = consumables.Demand.of(self._job, self._slots).may_use(name)
         return is_named and all(PoolNames(pool).host in host.values for pool in self._pools)
 
     def _tag(self, name: str) -> Iterator[str]:
@@ -79,6 +107,7 @@ class Inquiry:
         if hosts:
             yield f"{asked}: this tag is on {ranges.fold(hosts)}."
         else:
+            self.cannot_start = True
             yield f"{asked}: no queue that the job may use has this tag, so it cannot start."
 
     def _shared(self, probe: Probe, complex: Complex, request: Request) -> Iterator[str]:
@@ -90,9 +119,12 @@ class Inquiry:
             in_all = _shown(needed, complex)
             yield f"{asked}: it needs {in_all}, and the cluster has {left} left for jobs."
             yield f"  `loadsensors probe {probe.name}` shows who has the others."
+        elif not _meets(request, complex, left):
+            yield f"{asked}: the cluster has {left}, which is not what it asks for."
+        elif self._is_held_back:
+            yield f"{asked}: the cluster has {left}, but the job is held back."
         else:
-            verdict = "enough" if _meets(request, complex, left) else "not what it asks for"
-            yield f"{asked}: the cluster has {left}, which is {verdict}."
+            yield f"{asked}: the cluster has {left}, which is enough."
         if probe.push:
             stamp = self._global.get(pusher_complex(probe.name).name)
             if fault := why_hosts.of_pusher(probe.name, stamp):
@@ -113,6 +145,8 @@ class Inquiry:
             yield f"{asked}: all hosts together have enough for only {plural(sum(shares), 'slot')}."
         elif 0 < max(shares) < times:
             yield f"{asked}: {ranges.fold(able)} can give that together, but no one host can."
+        elif able and self._is_held_back:
+            yield f"{asked}: that is on {ranges.fold(able)}, but the job is held back."
         elif able:
             yield f"{asked}: {ranges.fold(able)} can give that now."
         elif not values:
@@ -136,6 +170,7 @@ class Inquiry:
         totals = [host.values.get(f"{complex.name}_total") for host in self._hosts.values()]
         largest = max(filter(None, totals), key=lambda text: _amount(text, complex), default=None)
         if largest and _amount(largest, complex) < request.amount:
+            self.cannot_start = True
             return f"no host has more than {largest} in all, so it cannot start."
         best = max(values, key=lambda at: _amount(values[at], complex))
         return f"no host has so much free. The most is {values[best]}, on {best}."
@@ -153,9 +188,8 @@ class Inquiry:
 
 
 def _amount(text: str, complex: Complex) -> float:
-    if text.count(":") == 3:  # Open Cluster Scheduler's qhost puts days before a long time.
-        days, _, rest = text.partition(":")
-        return int(days) * 86400 + _amount(rest, complex)
+    if ":" in text:
+        return consumables.parse_amount(text)
     return wire.parse_amount(text, DOUBLE if complex.type is INT else complex.type)
 
 

@@ -4,6 +4,7 @@ from tests.admin.test_doctor import findings
 from tests.support.cluster import ADMIN
 from tests.support.forks import IS_OCS
 from tests.support.licences import LicenceServer
+from tests.support.programs import write
 from tests.support.waiting import wait_for
 
 
@@ -61,11 +62,49 @@ def test_each_kind_of_request_is_explained(start_cluster):
         assert all(line in said for line in (f"Job {job} waits", *lines)), said
         assert ("broken" in said) == ("broken" in request)
 
-    assert "in line, in the class gold: promoted" in site.loadsensors("why", 1).stdout
+    said = site.loadsensors("why", 1).stdout
+    assert "in line, in the class gold: due in" in said and "promoted" not in said
+    assert "`loadsensors qos serve` is not running" in said
+    site.serve("master", "qos")
+    wait_for(lambda: "in the class gold: promoted: " in site.loadsensors("why", 1).stdout, 60)
     job = site.submit("sleep 60", "-l", "h=node2")
     wait_for(lambda: why(site, f"{job}.1") == f"Job {job} runs on node2.\n")
     assert "does not know job 999" in site.loadsensors("why", 999, check=False).stderr
     assert "expected a job's number" in site.loadsensors("why", "train", check=False).stderr
+
+
+def test_a_reservation_or_a_quota_is_named_and_the_start_is_foretold(start_cluster):
+    site = start_cluster(nodes=1)
+    seats = "{kind: static, value: 4, consumable: true, capacity: 4}"
+    site.add_pool('ids: "c[1-4]", hosts: node1', f"probes: {{seat: {seats}}}")
+    site.set_scheduler(max_reservation=8)
+    site.qconf("-au", "alice", "arusers")
+    site.wait_for_values(seat="4", cells="4")
+
+    def explained(job, *lines):
+        # Each fork's qstat may lag behind the scheduler.
+        wait_for(lambda: all(line in why(site, job) for line in lines), what=f"{lines} of {job}")
+        said = why(site, job)
+        assert "can give that now" not in said and "enough" not in said, said
+
+    holder = site.submit("sleep 600", "-l", "seat=1,cells=1,h_rt=600")
+    wait_for(lambda: site.running() == [holder], 60)
+    large = site.submit("true", "-l", "seat=4,h_rt=600", "-R", "y")
+    small = site.submit("true", "-l", "seat=1,h_rt=6000")
+    site.run("qrsub", "-a", "203501010000", "-d", "600", "-l", "cells=3", user="alice")
+    endless = site.submit("true", "-l", "cells=2")
+    site.wait_until_scheduler_refuses(small)
+    explained(large, f"job {holder} (alice)", "It should start by ")
+    explained(small, f"In front of it, job {large} (alice) reserves seat", "It should start by ")
+    explained(endless, "advance reservation 1 (alice) holds cells from 2035-01-01 00:00 to")
+
+    # Without the scheduler's messages, another user has only qquota.
+    site.set_scheduler(schedd_job_info="false")
+    rules = "{\nname caps\nenabled TRUE\nlimit name each users {*} to cells=1\n}\n"
+    site.qconf("-Arqs", write(site.dir / "rules", rules))
+    limited = site.submit("true", "-l", "cells=1,h_rt=60")
+    wait_for(lambda: f" {limited} " in site.run("qstat", "-u", "*", user="bob").stdout)
+    explained(limited, "quota caps/each holds the job back: it allows cells=1, with 1 in use.")
 
 
 def test_a_host_whose_munged_is_dead_is_named_and_gets_no_cells_job(start_cluster):

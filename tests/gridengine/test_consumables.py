@@ -2,10 +2,9 @@ import pytest
 
 from loadsensors.gridengine.consumables import Demand, Stock, parse_amount
 from loadsensors.gridengine.qhost import HostValues
-from loadsensors.gridengine.requests import PER_JOB
+from loadsensors.gridengine.requests import PER_JOB, PER_SLOT
 from tests.support.jobs import details_of
 
-PER_SLOT = "1"
 HOSTS = ["node1", "node2"]
 STOCK = Stock.of(
     {
