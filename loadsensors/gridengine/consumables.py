@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 
 from loadsensors.gridengine import patterns
 from loadsensors.gridengine.hosts import short_name
@@ -94,23 +95,41 @@ class Stock:
         for supply, amount in self.booking(demand, layout).items():
             self.left[supply] = self.now(supply) - amount
 
-    def fit(self, demand: Demand, hosts: Iterable[str], room: Room, spread: bool) -> Layout | None:
+    def fit(self, demand: Demand, hosts: Sequence[str], room: Room, spread: bool) -> Layout | None:
         """The first host that has enough. With `spread`, several hosts may share the slots."""
 
-        def fits(layout: Layout) -> bool:
-            return all(is_within(n, room(at)) for at, n in self.booking(demand, layout).items())
+        @cache
+        def local(slots: int, is_master: bool) -> Iterable[tuple[str, float]]:
+            needs = defaultdict[str, float](float)
+            for name, amount in demand.on_host(slots, is_master):
+                if amount and name in self._known and name not in self._shared:
+                    needs[name] += amount
+            return needs.items()
 
-        hosts = list(hosts)
-        if whole := next((host for host in hosts if fits([(host, demand.slots)])), None):
+        def has_room(host: str, slots: int, is_master: bool) -> bool:
+            return all(is_within(n, room((name, host))) for name, n in local(slots, is_master))
+
+        def has_shared_room(layout: Layout) -> bool:
+            booked = self.booking(demand, layout).items()
+            return all(is_within(n, room(supply)) for supply, n in booked if supply[1] == GLOBAL)
+
+        def most_slots(host: str, wanted: int, is_master: bool) -> int:
+            def is_too_many(slots: int) -> bool:
+                return not has_room(host, slots, is_master)
+
+            return 0 if is_too_many(1) else bisect_left(range(1, wanted + 1), True, key=is_too_many)
+
+        # No layout takes less of a shared consumable than one host does.
+        if not hosts or not has_shared_room([(hosts[0], demand.slots)]):
+            return None
+        if whole := next((host for host in hosts if has_room(host, demand.slots, True)), None):
             return [(whole, demand.slots)]
         layout, missing = list[tuple[str, int]](), demand.slots
         for host in hosts if spread and demand.slots > 1 else ():
-            # The master's host stands for the others, which keeps a wide job's search short.
-            tries = [[*layout[:1], (host, slots)] for slots in range(1, missing + 1)]
-            if slots := bisect_left(tries, True, key=lambda each: not fits(each)):
+            if slots := most_slots(host, missing, is_master=not layout):
                 layout.append((host, slots))
                 if not (missing := missing - slots):
-                    return layout if fits(layout) else None
+                    return layout if has_shared_room(layout) else None
         return None
 
     def lacking(self, demand: Demand, hosts: Sequence[str], room: Room, spread: bool) -> list[str]:

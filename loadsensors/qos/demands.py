@@ -40,8 +40,8 @@ class Shortages:
     def take(self, number: int, tasks: int) -> None:
         if not (demand := self._demands.get(number)) or not demand.requests:
             return
+        hosts = list(filter(demand.may_use, self._hosts))
         for _ in range(tasks):
-            hosts = filter(demand.may_use, self._hosts)
             if not (layout := self._stock.fit(demand, hosts, self._stock.now, spread=True)):
                 break
             self._stock.take(demand, layout)

@@ -39,7 +39,7 @@ def of(scene: Scene, quota: quotas.Findings, proviso: str = "") -> Forecast:
     limited = quota.applied_to(scene)
     if job.hosts and not limited.job.hosts:
         return Forecast(obstacles, f"{UNKNOWN} under that quota.", is_held_back=True)
-    start = _start(limited, bool(holds), proviso)
+    start = _start(limited, _with_reservations(limited) if quota.counted else plan, holds, proviso)
     return Forecast(obstacles, start, bool(holds) or SLOTS in short)
 
 
@@ -127,16 +127,15 @@ def _in_the_way(scene: Scene, plan: Timeline, short: list[str]) -> Iterator[str]
         yield f"Waiting in front of it for {_some(short)}: {_some(waiting)}."
 
 
-def _start(scene: Scene, is_held: bool, proviso: str) -> str:
+def _start(scene: Scene, plan: Timeline, holds: list[str], proviso: str) -> str:
     job, stock, now = scene.job, scene.stock, scene.now
     if not job.hosts:
         return f"{UNKNOWN}: no host is open to it."
-    plan = _with_reservations(scene)
     if never := stock.lacking(job.demand, job.hosts, plan.capacity, spread=True):
         return f"{UNKNOWN}: it would lack {_some(never)} even if all jobs ended."
     spread = plan.needs_several_hosts(job)
     if not (lacking := stock.lacking(job.demand, job.hosts, plan.room(job, now), spread)):
-        if is_held:
+        if holds:
             return f"{UNKNOWN}."
         unseen = " Some quotas show only to the job's owner." * (scene.verdict.is_suitable is None)
         return f"{UNKNOWN}: no other job is in its way.{unseen}"

@@ -14,7 +14,7 @@ MARGIN = 60
 #: A job without a limit. It is finite, since such a job must still end after an older one.
 ENDLESS = 1e10
 #: So many times are tried one by one. Later gaps between reservations may be missed.
-TRIED_IN_TURN = 16
+TRIED_IN_TURN = 8
 
 
 @dataclass(frozen=True)
