@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks.figures import median, show
 from tests.cellserver.churn import Churn, prepare
+from tests.support.holders import Holders
 from tests.support.programs import install
 from tests.support.site import Site
 from tests.support.waiting import wait_for
@@ -95,12 +96,41 @@ def under_faults(programs, cells):
         tasks, parked = churn.holders.starts().total(), churn.parked_starts()
         figure = f"{tasks} tasks, {churn.outside_leases} outside leases, {time.monotonic() - began:.0f} s"
         show(f"{cells} cells: every promise kept", figure)
-        share, most = parked / (tasks + parked), 0.03 if cells <= 300 else 0.05
-        show("  starts that were parked", f"{parked} ({share:.1%})", f"< {most:.0%}", share < most)
+        show_requeues("  starts that were requeued", parked, tasks)
+
+
+def show_requeues(name, requeues, tasks):
+    share = requeues / (tasks + requeues)
+    show(name, f"{requeues} of {tasks + requeues} ({share:.1%})", "< 2%", share < 0.02)
+
+
+def uncounted(programs):
+    """Requests that the scheduler cannot count."""
+    boards = 'attributes: {"c[01-10]": {board: a}, "c[11-40]": {board: b}}'
+    array = [("-t", "1-200", "-l", "cells=1,cells_where=board=a")]
+    for name, options, requests in (
+        ("an array of 200 with cells_where", boards, array),
+        ("200 jobs with cells_where", boards, [array[0][2:]] * 200),
+        ("60 jobs under limits.cells", "limits: {cells: 4}", [("-l", "cells=2")] * 60),
+    ):
+        with stock_site(programs) as site:
+            site.add_pool(f'ids: "c[01-40]", hosts: "node[1-4]", {options}')
+            for host in site.nodes:
+                site.wait_for_values(host, seconds=130, cells="40")
+            holders = Holders(site)
+            for request in requests:
+                site.submit(f"{holders.hold} 1", *request)
+            while site.run("qstat", "-u", "*").stdout:
+                time.sleep(1)
+            assert holders.overlaps() == []
+            show_requeues(name, site.log().count("job parked"), holders.starts().total())
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as prefix:
         programs = install(Path(prefix))
-        for part in sys.argv[1:] or ("delays", "300", "3000"):
-            delays(programs) if part == "delays" else under_faults(programs, int(part))
+        for part in sys.argv[1:] or ("delays", "uncounted", "300", "3000"):
+            if part.isdigit():
+                under_faults(programs, int(part))
+            else:
+                {"delays": delays, "uncounted": uncounted}[part](programs)

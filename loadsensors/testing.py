@@ -67,7 +67,7 @@ class Host:
         asked = [(name, Request(str(n), float(n), PER_JOB)) for name, n in amounts.items()]
         details = JobDetails(number, "alice", asked, {}, 0, 0, {}, {}, tells_shares=False)
         variables = {"JOB_ID": str(number)}
-        job = self._jobs[str(number)] = Job(ActiveJob(folder), lambda: details)
+        job = self._jobs[str(number)] = Job(ActiveJob(folder), lambda: details, may_wait=False)
         try:
             return variables | lifecycle.start(job, self._claimers, self._host_dir, None).variables
         except Exception:

@@ -60,10 +60,13 @@ class Stage(IntEnum):
 class Job:
     """A job that is starting or ending on this host."""
 
-    def __init__(self, spool: ActiveJob, details: Callable[[], JobDetails]) -> None:
+    def __init__(
+        self, spool: ActiveJob, details: Callable[[], JobDetails], *, may_wait: bool = True
+    ) -> None:
         self.spool, self.details = spool, details
         self.key, self.owner, self.host = spool.key, spool.owner, spool.host
-        self.came_at = monotonic()
+        # The starter of a parallel job's task does its own waiting.
+        self.came_at, self.may_wait = monotonic(), may_wait and not spool.is_parallel_task
 
     @property
     def slots(self) -> int:

@@ -173,8 +173,7 @@ class Inventory(Probe, Claimer):
 
     def _claim_when_free(self, job: Job) -> None:
         """A requeue costs a job its place, so it waits here for items that may come free."""
-        # The starter of a parallel job's task does its own waiting.
-        patience, is_noted = 0 if job.spool.is_parallel_task else self.prolog_waits, False
+        patience, is_noted = self.prolog_waits if job.may_wait else 0, False
         while True:
             try:
                 self._claim_now(job)

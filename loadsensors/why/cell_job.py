@@ -95,7 +95,8 @@ def _in_pool(
         yield f"In its way: {obstacles(pool, own, time.time())}."
         if in_line and in_line.stands_back:
             yield "It has left a turn unused, and so stands behind all others for a while."
-        yield latest_turn(pool, in_line)
+        if jobs.takes_turns(pool.name, details):  # For the others, the scheduler decides.
+            yield latest_turn(pool, in_line)
     refusals = [each for each in pool.refusals.among(wish.eligible).items() if wish.among(each[:1])]
     for cells, refusal in refusals[-MOST_REFUSALS_SHOWN:]:
         refused = ranges.fold(pool.layout.cells(cells))

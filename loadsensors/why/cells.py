@@ -51,14 +51,14 @@ def obstacles(pool: PoolState, place: Place, now: float) -> str:
 def latest_turn(pool: PoolState, place: Place | None) -> str:
     """Only a request that keeps its cells from everybody behind it can be given a time."""
     if not place or place.yields or place.stands_back or not place.collects:
-        return "By when it starts is not known, since later jobs may get these cells first."
+        return "No start time is known: later jobs may get these cells first."
     ahead = [each for each in _rivals(pool, place) if each.rank < place.rank]
     own = [lease for lease in pool.leases() if pool.layout.mask(lease.cells) & place.wish.eligible]
     ends = max((lease.latest_end for lease in own), default=inf)
     latest = max(ends, pool.now()) + sum(each.seconds for each in ahead)
     is_ours_to_say = not (pool.settings.offers or pool.settings.limits.cells or pool.calendar)
     if latest == inf or not is_ours_to_say or place.wish.eligible & ~pool.usable:
-        return "By when it starts is not known, since not all that is in its way has a known end."
+        return "No start time is known: not all that is in its way has a known end."
     when = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(latest + 60))
     return f"Its cells should be free for it by {when}, unless a lease is renewed."
 

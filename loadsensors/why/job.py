@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from loadsensors.cells.jobs import PoolNames
+from loadsensors.cells.jobs import PoolNames, takes_turns
 from loadsensors.config.model import Config
 from loadsensors.errors import Error, GridEngineError, NotFound
 from loadsensors.gridengine import overrides, qstat, quotas, requests, reservations
@@ -49,7 +49,10 @@ def explain(config: Config, number: int) -> Iterator[str]:
         )
     yield from inquiry.lines(outlook.is_held_back)
     if not inquiry.cannot_start:
-        yield from (*outlook.obstacles, outlook.start)
+        yield from outlook.obstacles
+        # The cell server has said when the turn of such a job comes.
+        if not any(takes_turns(pool, job) for pool in config.job_pools()):
+            yield outlook.start
     yield from (f"A part of the config is left out: {each}" for each in set(config.faults.values()))
     if config.qos.is_used:
         yield from _turn(config, number)
