@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from loadsensors.claims.contract import Job
 from loadsensors.claims.items import Item, State, Verdict
 from loadsensors.claims.turned_away import VERSION, Note, Shortage
-from loadsensors.errors import Error
+from loadsensors.errors import Busy, Error
 from loadsensors.gridengine import resource_maps
 from loadsensors.gridengine.requests import Share
 
@@ -38,11 +39,21 @@ def choose(inventory: Inventory, verdicts: list[Verdict], job: Job) -> dict[str,
                 candidates,
                 note if note.is_choosy or not is_counted else None,
             )
-        picked = free if share.ids else inventory.pick(free, lacking) if lacking else []
+        picked = free if share.ids else _pick(inventory, free, lacking, job) if lacking else []
         booked[name] = reused + picked
         chosen += picked
     inventory.approve(chosen, job)
     return booked | {name: chosen for name in inventory.totals if chosen and job.amount(name)}
+
+
+def _pick(inventory: Inventory, free: list[Item], count: int, job: Job) -> list[Item]:
+    """From the items that meet the most soft requests, if there are enough."""
+    dislikes = [inventory.dislikes(item, job) for item in free]
+    for most in sorted(set(dislikes))[:-1]:
+        if len(liked := [i for i, n in zip(free, dislikes, strict=True) if n <= most]) >= count:
+            with suppress(Busy):
+                return inventory.pick(liked, count)
+    return inventory.pick(free, count)
 
 
 def _granted(inventory: Inventory, name: str, share: Share, own: list[Verdict]) -> list[Verdict]:

@@ -83,9 +83,12 @@ class Job:
         if self.spool.requested is not None and name not in self.spool.requested:
             return 0
         asked = [request for own, request in self.details().scoped_requests if own == name]
-        for request in (each for each in asked if not each.amount.is_integer()):
-            raise Refused(f"{name}={request.text} is not a whole number")
-        return self.details().share(name, self.spool).amount if asked else 0
+        if not asked:
+            return 0
+        if not (share := self.details().share(name, self.spool)).is_whole:
+            slots = f", with its {self.slots} slots on this host" * (self.slots > 1)
+            raise Refused(f"{name}={asked[0].text} is not a whole number{slots}")
+        return share.amount
 
 
 @dataclass(frozen=True)

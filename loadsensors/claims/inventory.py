@@ -9,11 +9,12 @@ from contextlib import suppress
 from dataclasses import field
 from functools import cached_property, partial
 from glob import glob
+from math import inf
 from typing import Annotated, ClassVar, TypeVar
 
 from msgspec.structs import replace
 
-from loadsensors.claims import choosing, items
+from loadsensors.claims import adoption, choosing, items
 from loadsensors.claims.contract import Claimer, Job, Needs, Stage
 from loadsensors.claims.counting import Counts
 from loadsensors.claims.health import Health
@@ -22,9 +23,11 @@ from loadsensors.claims.manifest import Manifest, ProbeEntry
 from loadsensors.claims.records import Record, Records
 from loadsensors.claims.turned_away import Note, Shortage, TurnedAway
 from loadsensors.errors import Error, ProbeError
-from loadsensors.gridengine import patterns
+from loadsensors.gridengine import patterns, resource_maps
 from loadsensors.gridengine.hosts import short_name
+from loadsensors.gridengine.largest import LargestHosts
 from loadsensors.gridengine.pending import Pending, PendingJobs
+from loadsensors.gridengine.submission import Submission
 from loadsensors.gridengine.wire import granted_variable, spell_reason
 from loadsensors.options import Doc, Duration, OptionError
 from loadsensors.probes.base import Probe
@@ -39,6 +42,8 @@ LONGEST_WAIT = 50.0
 LOOK_EVERY = 0.2
 #: What comes free within this time, as after `qmod -rj`, was not counted wrongly.
 MOMENT = 5.0
+#: How often to look for the items of a job that started before our prolog.
+PLACE_EVERY = 5.0
 _AWAY = State.OUTSIDE, State.SICK, State.DRAINED, State.UNKNOWN
 
 
@@ -66,6 +71,7 @@ class Inventory(Probe, Claimer):
     _notes: Sequence[Note] = ()
     #: How many items the host is known to have lost.
     _missing = 0
+    _placed_at = -inf
     _holders: Mapping[str, Holder] = field(default_factory=dict, compare=False, init=False)
     _readings: Sequence[Reading | Fault] = ()
     _host_troubles: Sequence[str] = ()
@@ -85,8 +91,22 @@ class Inventory(Probe, Claimer):
         """Why the item is not what the job asked for, as in `has 16G`."""
         return None
 
+    def dislikes(self, item: Item, job: Job) -> int:
+        """How many of the job's soft requests the item does not meet."""
+        return 0
+
     def approve(self, chosen: Sequence[Item], job: Job) -> None:
         """Raises Busy or Refused if the job could not use these together."""
+
+    def named_in(self, environment: Mapping[str, str], items: Sequence[Item]) -> list[Item]:
+        """Those that the variables of a job give it, which started before our prolog."""
+        given = (environment.get(granted_variable(name), "") for name in self.consumables)
+        ids, known = " ".join(given).split(), {id: i for i in items for id in (i.id, i.key or "")}
+        return [known[own] for id in ids if (own := resource_maps.meaning(id, known))]
+
+    def users_of(self, item: Item) -> list[int]:
+        """The processes that use it, if the item shows them."""
+        return []
 
     def all_nodes(self) -> Iterable[Node]:
         return (node for item in self.items() for node in item.nodes)
@@ -192,12 +212,40 @@ class Inventory(Probe, Claimer):
 
     def _claim_now(self, job: Job) -> None:
         with self._records.choosing(job.spool):
+            spool, names = job.spool.job_folder.parent, self.consumables
+            if older := adoption.unknown_jobs(spool, names, self._records):
+                adoption.adopt(older, names, self._records)
             record = self._records.of(job.spool)
-            if not record or record.booked.keys().isdisjoint(self.consumables):
-                verdicts = self.survey()
+            if not record or {*record.booked, *record.adopted}.isdisjoint(names):
+                verdicts = self._after_placing(self.survey())
                 booked = choosing.choose(self, verdicts, job)
                 with self._records.editing(job.spool) as record:
                     self._give(job, record, booked, [verdict.item for verdict in verdicts])
+
+    def _after_placing(self, verdicts: list[Verdict]) -> list[Verdict]:
+        for record in self._unplaced():
+            adoption.place(self, record, verdicts, self._records)
+            verdicts = self.survey()
+        return verdicts
+
+    def _unplaced(self) -> list[Record]:
+        return [record for record in self._records.adopted if record.unplaced(self.consumables)]
+
+    def between_samples(self) -> None:
+        if self._verdicts and self._unplaced() and time.monotonic() > self._placed_at + PLACE_EVERY:
+            self._placed_at = time.monotonic()
+            with suppress(Error, OSError):  # The items then stay in doubt, and say why.
+                self._after_placing(self._verdicts)
+
+    def submit(self, submission: Submission) -> None:
+        for name in submission.requests.keys() & set(self.consumables):
+            needed = submission.amount(name) * (submission.slots if self.per == "slot" else 1)
+            if needed > 1 and needed > self._largest.of(name):
+                submission.warn_if_unsuitable()
+
+    @cached_property
+    def _largest(self) -> LargestHosts:
+        return LargestHosts()
 
     def _give(
         self, job: Job, record: Record, booked: dict[str, list[Item]], present: list[Item]
@@ -295,10 +343,18 @@ class Inventory(Probe, Claimer):
         ]
         for lost in gone:
             listed = [self._doubted(item, lost, holders[lost.key or ""]) for item in listed]
+        for record in self._unplaced():
+            listed = [self._perhaps_of(record, item) for item in listed]
         return [
             self.judge(item, _first(holders, *item.keys), _first(outages, item.key, item.parent))
             for item in (*listed, *gone)
         ]
+
+    def _perhaps_of(self, record: Record, item: Item) -> Item:
+        if not any(map(item.counts_for, record.unplaced(self.consumables))):
+            return item
+        whose = f"job {record.job} ({record.owner}) started before setup, and may have it"
+        return replace(item, used_by=f"{whose}; it comes back when that job ends")
 
     def _doubted(self, item: Item, lost: Item, holder: Holder) -> Item:
         """A USB device gets a new number when it resets, and is then still its job's."""

@@ -22,6 +22,7 @@ from loadsensors.gridengine.wire import granted_variable
 from loadsensors.runtime import logs
 
 GRANTED = granted_variable("")
+ROCM_VARIABLES = "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
 
 
 class Started(NamedTuple):
@@ -47,7 +48,9 @@ def start(job: Job, claimers: Sequence[Claimer], host_dir: Path, caller: int | N
     if record or manifest.fences:
         with records.editing(job.spool) as record:
             if not record.is_complete:
-                record.variables = blanks(job.spool, manifest, granted) | record.variables
+                record.variables = _for_rocm(
+                    blanks(job.spool, manifest, granted) | record.variables
+                )
                 if manifest.fences:
                     record.fence = Fence(fence.name_for(job.spool), manifest.denied(record.nodes))
                 record.is_complete = True
@@ -59,6 +62,18 @@ def start(job: Job, claimers: Sequence[Claimer], host_dir: Path, caller: int | N
     own = record.variables if record else blanks(job.spool, manifest, granted)
     failed_starts.clear(host_dir, job.spool.number)
     return Started(own | granted, served, str(cgroup.path) if cgroup else "")
+
+
+def restore_variables(job: ActiveJob, host_dir: Path) -> None:
+    """After the site's prolog, which may have picked a GPU of its own."""
+    record, now = Records(host_dir).of(job), job.environment()
+    ours = record.variables if record else blanks(job, Manifest.read(host_dir), {})
+    if theirs := {name: now[name] for name in ours if now.get(name, ours[name]) != ours[name]}:
+        # The site's epilog may find its locks by these.
+        lines = "".join(f"{name}={value}\n" for name, value in theirs.items())
+        job.leave_note("site-variables", lines.encode(errors="replace"))
+    if any(now.get(name) != value for name, value in ours.items()):
+        job.export(ours)
 
 
 def end(
@@ -93,6 +108,13 @@ def blanks(job: ActiveJob, manifest: Manifest, granted: Mapping[str, str]) -> di
         return ours
     # The job has ids of another RSMAP, which may be the site's own way to give out the same GPUs.
     return {name: value for name, value in ours.items() if name.startswith(GRANTED)}
+
+
+def _for_rocm(variables: dict[str, str]) -> dict[str, str]:
+    """AMD's runtime reads CUDA's variable too, and takes an empty one for "no device"."""
+    if not any(map(variables.get, ROCM_VARIABLES)):
+        return variables
+    return {n: v for n, v in variables.items() if v or not n.endswith("CUDA_VISIBLE_DEVICES")}
 
 
 @contextmanager

@@ -61,6 +61,8 @@ class Record(Struct):
     copy: str | None = None
     #: Every claim has succeeded.
     is_complete: bool = True
+    #: Of a job that started without our prolog: how many it has of each consumable.
+    adopted: dict[str, int] = {}
 
     @classmethod
     def new(cls, job: ActiveJob) -> "Record":
@@ -75,6 +77,10 @@ class Record(Struct):
         self.given_as |= {key: (item.consumable or "", item.id) for key, item in given.items()}
         self.booked |= {name: [item.key or "" for item in own] for name, own in booked.items()}
         self.beside += tuple(item.key or "" for item in present)
+
+    def unplaced(self, consumables: Sequence[str]) -> list[str]:
+        """Those of which it has items, and we do not know which."""
+        return [name for name in consumables if self.adopted.get(name) and name not in self.booked]
 
     def keys_of(self, consumables: Sequence[str]) -> list[str]:
         return [key for key, (consumable, _) in self.given_as.items() if consumable in consumables]
@@ -112,6 +118,8 @@ class Records:
         #: The spool in which the last records that we saw have their copies.
         self._spools: dict[Path, Path] = {}
         self._survivors: dict[Path, tuple[Process, ...]] = {}
+        #: As of the last `holders`: the adopted jobs that still run.
+        self.adopted: list[Record] = []
 
     def all(self) -> dict[Path, Record]:
         try:
@@ -126,9 +134,13 @@ class Records:
     def holders(self) -> dict[str, Holder]:
         """By key."""
         records, holders = self.all(), dict[str, Holder]()
-        for spool in {self._spools[path] for path in self._spools.keys() - records.keys()}:
-            self._restore(spool)
+        if spools := {self._spools[path] for path in self._spools.keys() - records.keys()}:
+            for spool in spools:
+                self._restore(spool)
             records = self.all()
+        self.adopted = [
+            record for record in records.values() if record.adopted and record.is_running()
+        ]
         self._spools = {path: Path(record.folder).parent for path, record in records.items()}
         known, self._survivors = self._survivors, {}
         for path, record in records.items():

@@ -1,8 +1,11 @@
 """The variables that tell CUDA, and containers, which GPUs are a job's."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 from loadsensors.gpus.devices import Device
+
+SITE_VARIABLES = "CUDA_VISIBLE_DEVICES", "SGE_GPU"
 
 
 def variables(
@@ -18,6 +21,20 @@ def variables(
         f"{tool}ENV_{name}": cuda[name] for tool in ("APPTAINER", "SINGULARITY") for name in cuda
     }
     return cuda | inside | {"NVIDIA_VISIBLE_DEVICES": uuids}
+
+
+def named_in(environment: Mapping[str, str], devices: Sequence[Device]) -> list[Device]:
+    """Those that a site's own prolog, or a job's script, has made the job's."""
+    words = {w for name in SITE_VARIABLES for w in re.split(r"[\s,]+", environment.get(name, ""))}
+    # CUDA's own order is the fastest first, so numbers mean little among different models.
+    is_ordered = environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    has_numbers = is_ordered or len({device.model for device in devices}) == 1
+    prefixes = tuple(word for word in words if word.startswith(("GPU-", "MIG-")))
+    return [
+        device
+        for device in devices
+        if (has_numbers and device.index in words) or (device.uuid or "").startswith(prefixes)
+    ]
 
 
 def _numbers(given: Sequence[Device], others: Sequence[Device], fenced: bool) -> str | None:

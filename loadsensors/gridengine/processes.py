@@ -69,6 +69,14 @@ def survivors(folder: Path, group: int, owner: str, suspects: Iterable[int] = ()
     return list(filter(is_left, suspects)) or list(filter(is_left, _all()))
 
 
+def of_job(shepherd: int, group: int) -> list[int]:
+    return [
+        pid
+        for pid in _all()
+        if (group and group in _groups_of(pid)) or line_of_descent(pid, shepherd)
+    ]
+
+
 def fenced_by(fence: str, suspects: Iterable[int] = ()) -> list[int]:
     """The processes in a job's cgroups. While one of the `suspects` is, no others are sought."""
 

@@ -20,6 +20,7 @@ PER_SLOT, PER_JOB, PER_HOST = "1", "2", "3"
 #: JRS_scope: whom `qsub -scope` made a request for.
 WHOLE_JOB, MASTER, SLAVES = "0", "1", "2"
 MOST_LISTED = 500
+ROUNDING = 0.05
 _READ = xml.any_of(
     "JB_job_number",
     "JB_owner",
@@ -28,6 +29,8 @@ _READ = xml.any_of(
     "JB_hard_resource_list",
     "JRS_scope",
     "JRS_hard_resource_list",
+    "JB_soft_resource_list",
+    "JRS_soft_resource_list",
     "JB_hard_queue_list",
     "JRS_hard_queue_list",
     "JB_ar",
@@ -53,11 +56,11 @@ class Request:
     def is_consumable(self) -> bool:
         return self.counted != "0"
 
-    def on_host(self, slots: int, is_master: bool) -> int:
+    def on_host(self, slots: int, is_master: bool) -> float:
         """How many Grid Engine books on one of the job's hosts."""
         tasks = {MASTER: int(is_master), SLAVES: slots - is_master}.get(self.scope, slots)
         times = {PER_JOB: int(is_master), PER_HOST: 1}.get(self.counted, tasks)
-        return int(self.amount) * min(times, tasks)
+        return self.amount * min(times, tasks)
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,13 @@ class Share:
     amount: int
     #: Of an RSMAP: which ones.
     ids: tuple[str, ...] = ()
+    #: False for a part of one. Four slots of 0.25 make a whole one, and so do three of 0.33.
+    is_whole: bool = True
+
+    @classmethod
+    def of(cls, booked: float, ids: tuple[str, ...] = ()) -> "Share":
+        amount = round(booked)
+        return cls(amount, ids, abs(booked - amount) <= ROUNDING * bool(amount))
 
 
 @dataclass
@@ -103,6 +113,9 @@ class JobDetails:
     #: From `qsub -pe`. It may be a pattern.
     pe: str = ""
 
+    #: From `qsub -soft`.
+    soft_requests: dict[str, Request] = field(default_factory=dict)
+
     @property
     def longest_run(self) -> float:
         return self.requests["h_rt"].amount if "h_rt" in self.requests else math.inf
@@ -133,7 +146,7 @@ class JobDetails:
             not job.is_parallel_task,
         )
         asked = (request for own, request in self.scoped_requests if own == name)
-        return Share(sum(request.on_host(slots, is_master) for request in asked))
+        return Share.of(sum(request.on_host(slots, is_master) for request in asked))
 
     def slots_on(self, task: int, host: str) -> int:
         return sum(n for at, n in self.tasks.get(task, Task()).slots if same_host(at, host))
@@ -195,7 +208,8 @@ def _details(job: Element) -> JobDetails:
     return JobDetails(
         number=int(job.findtext("JB_job_number", "")),
         owner=job.findtext("JB_owner", ""),
-        scoped_requests=list(_requests(job)),
+        scoped_requests=list(_requests(job, "hard")),
+        soft_requests=dict(_requests(job, "soft")),
         context=dict(_variables(job, "JB_context")),
         submitted=xml.moment(job.findtext("JB_submission_time")),
         not_before=xml.moment(job.findtext("JB_execution_time")),
@@ -219,12 +233,12 @@ def _queues(job: Element) -> Iterator[str]:
             yield from (name for (name,) in _rows(part, "QR_name"))
 
 
-def _requests(job: Element) -> Iterator[tuple[str, Request]]:
+def _requests(job: Element, kind: str) -> Iterator[tuple[str, Request]]:
     scope = WHOLE_JOB
     for part in job:
         if part.tag == "JRS_scope":
             scope = part.text or WHOLE_JOB
-        elif part.tag.endswith("_hard_resource_list"):
+        elif part.tag.endswith(f"_{kind}_resource_list"):
             rows = _rows(part, "CE_name", "CE_stringval", "CE_doubleval", "CE_consumable")
             for name, text, amount, counted in rows:
                 yield name, Request(text, float(amount), counted, scope)
@@ -241,7 +255,7 @@ def _tasks(job: Element) -> dict[int, Task]:
             for entry in part.iterfind("*[GRU_amount]"):
                 place = entry.findtext("GRU_name", ""), entry.findtext("GRU_host", "")
                 ids = tuple(each.text or "" for each in entry.iter("RESL_value"))
-                task.shares[place] = Share(int(float(entry.findtext("GRU_amount", ""))), ids)
+                task.shares[place] = Share.of(float(entry.findtext("GRU_amount", "")), ids)
     return tasks
 
 

@@ -11,8 +11,8 @@ from functools import cached_property
 from pathlib import Path, PurePath
 
 from loadsensors.errors import Error, GridEngineError
+from loadsensors.gridengine import processes
 from loadsensors.gridengine.hosts import this_host
-from loadsensors.gridengine.processes import environment_of
 from loadsensors.runtime import files
 from loadsensors.text import decode
 
@@ -127,6 +127,12 @@ class ActiveJob:
                 return int(found[1])
         return None
 
+    def pids(self) -> list[int]:
+        """The processes under its shepherd, and those that have left it and kept its group id."""
+        with suppress(OSError, ValueError):
+            return processes.of_job(self.shepherd, self.group)
+        return []
+
     def environment(self) -> dict[str, str]:
         with suppress(FileNotFoundError):
             lines = decode((self.folder / "environment").read_bytes()).split("\n")
@@ -163,7 +169,7 @@ class ActiveJob:
 
     def adopt_execds_environment(self) -> None:
         """The shepherd has it. A submitter could point SGE_QMASTER_PORT at their own qmaster."""
-        trusted = environment_of(self.shepherd)
+        trusted = processes.environment_of(self.shepherd)
         os.environ.update(trusted | {"HOST": this_host()})
         sys.path += [each for each in trusted.get("PYTHONPATH", "").split(":") if each[:1] == "/"]
 

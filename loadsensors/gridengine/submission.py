@@ -1,6 +1,7 @@
 """A job that is being submitted, as its claimers may check and change it."""
 
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 
 from loadsensors.errors import Refused
 from loadsensors.gridengine import jsv
@@ -29,6 +30,7 @@ class Submission:
         self.pools = pools
         #: Setup has defined the complexes by which a pool's jobs take turns.
         self.has_turns = has_turns
+        self._warns = False
 
     @property
     def number(self) -> int:
@@ -42,6 +44,20 @@ class Submission:
     @property
     def is_in_reservation(self) -> bool:
         return bool(self._whole("ar", 0))
+
+    @property
+    def slots(self) -> int:
+        """The fewest that it can run with."""
+        return self._whole("pe_min", 1)
+
+    def amount(self, name: str) -> float:
+        with suppress(ValueError):
+            return float(self.requests.get(name, "0") or 1)
+        return 0
+
+    def warn_if_unsuitable(self) -> None:
+        """A JSV's own words reach the user only with a rejection, so Grid Engine has to speak."""
+        self._warns = self._params.get("w", "n") == "n"
 
     def _whole(self, name: str, default: int) -> int:
         text = self._params.get(name, "")
@@ -67,4 +83,5 @@ class Submission:
         for line in (*changed.values(), *lines):
             if len(line.encode(errors="surrogateescape")) > jsv.LONGEST_LINE:
                 raise Refused(f"the job's requests or ids are over {jsv.LONGEST_LINE} bytes")
+        changed |= {"w": "w"} if self._warns else {}
         return Answer("CORRECT", "", changed, lines) if changed or lines else Answer()

@@ -31,7 +31,7 @@ Answer = tuple[int, str]
 class Hook(NamedTuple):
     """What a launcher says."""
 
-    #: `prolog`, `epilog` or `task`.
+    #: `prolog`, `after-prolog`, `epilog` or `task`.
     name: str
     host: str
     run_dir: str
@@ -64,7 +64,12 @@ def run(hook: Hook, services_config: Config | None = None) -> Answer:
     set_this_host(hook.host)
     logs.configure("info", "syslog")
     spool = ActiveJob(Path(hook.folder))
-    work = {"prolog": _prolog, "epilog": _epilog, "task": _task_without_service}[hook.name]
+    work = {
+        "prolog": _prolog,
+        "after-prolog": _after_sites_prolog,
+        "epilog": _epilog,
+        "task": _task_without_service,
+    }[hook.name]
     return answer(hook.host_dir, spool, partial(work, hook, spool, services_config))
 
 
@@ -144,6 +149,11 @@ def _start(job: Job, claimers: list[Claimer], host_dir: Path) -> lifecycle.Start
     if restarted == restarts.YES and restarts.VARIABLE not in started.variables:
         started.variables.update(restarts.correction(job.key, job.details()))
     return started
+
+
+def _after_sites_prolog(hook: Hook, spool: ActiveJob, _: Config | None) -> str:
+    lifecycle.restore_variables(spool, hook.host_dir)
+    return ""
 
 
 def _epilog(hook: Hook, spool: ActiveJob, services_config: Config | None) -> str:

@@ -1,7 +1,7 @@
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -47,6 +47,13 @@ class Devices(Inventory, kind="devices", interval="1s"):
 
     def variables(self, given: Sequence[Item]) -> dict[str, str]:
         return {self.export: ",".join(item.id for item in given)} if self.export else {}
+
+    def named_in(self, environment: Mapping[str, str], items: Sequence[Item]) -> list[Item]:
+        ids, own = (
+            environment.get(self.export or "", "").split(","),
+            super().named_in(environment, items),
+        )
+        return [item for item in items if item in own or item.id in ids]
 
     def _item(self, path: str) -> Item:
         """The id has the folders that a pattern stands for, as in /dev/bus/usb/*/*."""

@@ -1,6 +1,6 @@
 import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import product
@@ -182,6 +182,8 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
         return Complex(name, STRING) if name.startswith(packed.PREFIX) else None
 
     def submit(self, submission: Submission) -> None:
+        if submission.requests.keys().isdisjoint(map(self._named, FACTS)):
+            super().submit(submission)  # Grid Engine's check does not know load values.
         whole = [self.name, *map(self._named, self.models)]
         for name, requests in product(self.totals, submission.lists):
             self._count_model(requests)
@@ -222,6 +224,7 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
         return self._with_idle(verdicts)
 
     def between_samples(self) -> None:
+        super().between_samples()
         if self._verdicts and self.assign:
             holdings = list(tally.holdings(self._verdicts, self._holders, self.shares))
             self.recorder.note(holdings, self._holders, self._gpus_in)
@@ -260,6 +263,19 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
         requests = job.details().requests_on(job.spool)
         wishes = {f: requests[name] for f in FACTS if (name := self._named(f)) in requests}
         return fitness.objection(device_of(item), wishes, self._devices)
+
+    def dislikes(self, item: Item, job: Job) -> int:
+        soft = job.details().soft_requests
+        wishes = ({fact: soft[name]} for fact in FACTS if (name := self._named(fact)) in soft)
+        return sum(bool(fitness.objection(device_of(item), wish, self._devices)) for wish in wishes)
+
+    def named_in(self, environment: Mapping[str, str], items: Sequence[Item]) -> list[Item]:
+        named = visibility.named_in(environment, list(map(device_of, items)))
+        own = super().named_in(environment, items)
+        return [item for item in items if item in own or device_of(item) in named]
+
+    def users_of(self, item: Item) -> list[int]:
+        return [user.pid for user in item.users] if isinstance(item, GpuItem) else []
 
     def pick(self, free: list[Item], count: int) -> list[Item]:
         if is_share(free[0]):

@@ -6,11 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from loadsensors.claims import failed_starts
+from loadsensors.claims import adoption, failed_starts
 from loadsensors.claims.manifest import Manifest
 from loadsensors.claims.records import Records
 from loadsensors.config.model import Config
 from loadsensors.errors import Error, describe
+from loadsensors.gridengine.spool import ActiveJob
 from loadsensors.runtime import logs
 from loadsensors.runtime.background import Background
 from loadsensors.runtime.loop import Loop
@@ -50,17 +51,17 @@ class Upkeep:
         else:
             self._next_look.start(LOOK_EVERY)
 
-    def _looked(self, found: tuple[HookState, list[Path]] | OSError) -> None:
+    def _looked(self, found: tuple[HookState, bool] | OSError) -> None:
         self._next_look.start(LOOK_EVERY)
         if isinstance(found, OSError):
             return
-        state, unclaimed = found
+        state, has_work = found
         if state != self.state:
             self.state = state
             self._on_change()
-        if unclaimed and self._may_claim and self.config:
+        if has_work and self._may_claim and self.config:
             self._may_claim = False
-            self._claims.run(partial(_claim, self.config, unclaimed), slave_claims.TIMEOUT)
+            self._claims.run(partial(_claim, self.config), slave_claims.TIMEOUT)
 
     def _claimed(self, has_worked: bool | Error) -> None:
         self._rest.start(0 if has_worked is True else RETRY_AFTER)
@@ -69,15 +70,30 @@ class Upkeep:
         self._may_claim = True
 
 
-def _claim(config: Config, folders: list[Path]) -> bool:
+def _claim(config: Config) -> bool:
+    host_dir = config.site.host_dir
     try:
-        return slave_claims.claim(config, folders)
+        if older := _older_jobs(host_dir):
+            adoption.adopt(older, Manifest.read(host_dir).consumables, Records(host_dir))
+        folders = slave_claims.unclaimed(_active_jobs(), host_dir)
+        return not folders or slave_claims.claim(config, folders)
     except Error as error:
-        logs.warning("cannot claim for a parallel job", reason=describe(error))
+        logs.warning("cannot claim for a running job", reason=describe(error))
         return False
 
 
-def _tidy(config: Config, probes_here: Collection[str] | None) -> tuple[HookState, list[Path]]:
+def _older_jobs(host_dir: Path) -> list[ActiveJob]:
+    consumables = Manifest.read(host_dir).consumables
+    return (
+        adoption.unknown_jobs(_active_jobs(), consumables, Records(host_dir)) if consumables else []
+    )
+
+
+def _active_jobs() -> Path:
+    return Path("active_jobs").absolute()  # execd starts the sensor in its spool folder.
+
+
+def _tidy(config: Config, probes_here: Collection[str] | None) -> tuple[HookState, bool]:
     host_dir = config.site.host_dir
     failures = failed_starts.summary(host_dir) if config.needs() else None
     with suppress(Error, OSError):  # A probe that reads a damaged file reports it.
@@ -86,7 +102,6 @@ def _tidy(config: Config, probes_here: Collection[str] | None) -> tuple[HookStat
             Manifest.keep_only(host_dir, probes_here)
             if not any(inventory.keeps_accounts for inventory in config.inventories()):
                 records.keep_no_ended()
-        # execd starts the sensor in its spool folder.
-        unclaimed = slave_claims.unclaimed(Path("active_jobs").absolute(), host_dir)
-        return HookState(failures, Manifest.read(host_dir).fences), unclaimed
-    return HookState(failures), []
+        has_work = bool(_older_jobs(host_dir) or slave_claims.unclaimed(_active_jobs(), host_dir))
+        return HookState(failures, Manifest.read(host_dir).fences), has_work
+    return HookState(failures), False

@@ -7,7 +7,7 @@ from loadsensors.cells.jobs import PoolNames
 from loadsensors.claims import Inventory
 from loadsensors.config.model import Config
 from loadsensors.errors import Error
-from loadsensors.gridengine import client, consumables, patterns, qhost, wire
+from loadsensors.gridengine import client, consumables, parallel, patterns, qhost, wire
 from loadsensors.gridengine.qstat import Row
 from loadsensors.gridengine.requests import PER_HOST, PER_JOB, JobDetails, Request
 from loadsensors.gridengine.wire import GLOBAL
@@ -133,6 +133,10 @@ class Inquiry:
 
     def _on_hosts(self, probe: Probe, complex: Complex, request: Request) -> Iterator[str]:
         name, asked = complex.name, f"{complex.name}={request.text}"
+        if complex.consumable and self._times(request) > 1:
+            yield from self._too_large(complex, request)
+            if self.cannot_start:
+                return
         values = {at: h.values[name] for at, h in self._hosts.items() if h.up and name in h.values}
         able = {at for at, value in values.items() if _meets(request, complex, value)}
         times, shares = self._times(request), [0]
@@ -165,6 +169,31 @@ class Inquiry:
         for at, host in self._hosts.items() if not able or self._slots > 1 else ():
             if host.values.get(f"{probe.name}_troubles", "0") != "0":
                 yield f"On {at}: {host.values.get(f'{probe.name}_trouble')}"
+
+    def _too_large(self, complex: Complex, request: Request) -> Iterator[str]:
+        """For a request that counts for each slot."""
+        texts = (host.values.get(f"{complex.name}_total") for host in self._hosts.values())
+        totals = [_amount(text, complex) for text in texts if text]
+        needed, pe = request.amount * self._slots, self._job.pe or ""
+        if not totals or needed <= max(totals):
+            return
+        said = (
+            f"{complex.name}={request.text} counts for each of its {self._slots} slots, so it "
+            f"needs {_shown(needed, complex)}. No host has more than {_shown(max(totals), complex)}"
+        )
+        together = parallel.least_on_a_host(pe, self._slots)
+        if needed > sum(totals):
+            self.cannot_start = True
+            yield f"{said}, and all have {_shown(sum(totals), complex)}, so it cannot start."
+        elif together and together * request.amount > max(totals):
+            self.cannot_start = True
+            yield f"{said}, and {pe} puts {together} slots on one host, so it cannot start."
+        elif not together and not (fits := parallel.fits_empty_cluster(self._job.number)):
+            self.cannot_start = fits is False
+            if self.cannot_start:
+                yield f"{said}, and Grid Engine finds no way to spread it, so it cannot start."
+            else:
+                yield f"{said}. If {pe} keeps a job on one host, it cannot start."
 
     def _shortage(self, complex: Complex, request: Request, values: dict[str, str]) -> str:
         totals = [host.values.get(f"{complex.name}_total") for host in self._hosts.values()]

@@ -31,7 +31,7 @@ def test_no_two_jobs_have_one_device(tmp_path):
         host.start(port=2)
     assert host.start(port=1)["SGE_HGR_port"] == "p3"
     host.end(first)
-    assert host.sample().items() >= {"port": "2", "port_free": "2", "port_total": "3"}.items()
+    assert host.sample().items() >= {"port": "3", "port_free": "2", "port_total": "3"}.items()
 
 
 def test_a_job_that_asks_for_none_gets_empty_variables_and_a_fraction_is_refused(tmp_path):
@@ -51,7 +51,7 @@ def test_a_job_gets_all_kinds_or_none(tmp_path):
     host = Host(tmp_path, ports(), make_probe("devices", "key", ids="k1"))
     with pytest.raises(Busy, match="key=2"):
         host.start(port=1, key=2)
-    assert host.sample()["port"] == "3"
+    assert host.sample()["port_free"] == "3"
 
 
 def test_a_node_that_vanishes_is_not_offered_and_its_job_is_told_of(tmp_path, nodes):

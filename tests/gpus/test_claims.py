@@ -85,3 +85,17 @@ def test_several_gpus_are_of_one_model_if_they_can_be(driver, start):
 )
 def test_patterns_match_as_the_schedulers_do(expression, result):
     assert matches(expression, "NVIDIA_H100_80GB") is result
+
+
+def test_a_job_with_amd_gpus_gets_no_empty_cuda_variable(driver, nvml, tmp_path):
+    program = """if True:
+        import json, pathlib, sys
+        from loadsensors.testing import Host, make_probe
+        amd = make_probe("devices", "amd", ids="[0-1]", export="ROCR_VISIBLE_DEVICES")
+        host = Host(pathlib.Path(sys.argv[1]), make_probe("gpu", "gpu"), amd)
+        print(json.dumps([host.start(amd=1), host.start()]))
+        """
+    argv = [BIN / "python", "-c", program, tmp_path]
+    amd, plain = json.loads(subprocess.check_output(argv, env=environment(**nvml.env)))
+    assert amd["ROCR_VISIBLE_DEVICES"] == "0" and plain["CUDA_VISIBLE_DEVICES"] == ""
+    assert not [name for name in amd if "CUDA" in name]

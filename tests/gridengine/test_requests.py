@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from loadsensors.errors import GridEngineError
 from loadsensors.gridengine import requests
+from loadsensors.gridengine.requests import Share
 
 FIELDS = "<CE_name>{}</CE_name><CE_stringval>2</CE_stringval><CE_doubleval>2.0</CE_doubleval><CE_consumable>{}</CE_consumable>"
 GPU, SEATS = FIELDS.format("gpu", 1), FIELDS.format("seats", 2)
@@ -59,3 +60,12 @@ def test_an_answer_that_is_cut_short_is_an_error():
     for length in range(len(whole)):
         with pytest.raises(GridEngineError):
             requests.parse(whole[:length])
+
+
+@pytest.mark.parametrize(
+    ("booked", "amount"),
+    [(0, 0), (4 * 0.25, 1), (3 * 0.33, 1), (6 * 0.34, 2), (0.01, None), (1.5, None)],
+)
+def test_only_the_total_on_a_host_must_be_whole(booked, amount):
+    share = Share.of(booked)
+    assert (share.amount if share.is_whole else None) == amount
