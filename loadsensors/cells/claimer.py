@@ -94,7 +94,9 @@ class CellClaimer(Claimer):
         """Raises Busy once the server has parked the job."""
         transport = self.connect(HOOK_TIMEOUT, HOOK_PATIENCE)
         restarted = job.spool.environment().get(restarts.VARIABLE, "")
-        target = f"/v1/jobs/{job.key}/claim?restarted={quote(restarted[:1])}"
+        target = (
+            f"/v1/jobs/{job.key}/claim?restarted={quote(restarted[:1])}&wait={job.time_left:.0f}"
+        )
         told = transport.call("POST", target, dict[str, str], _attempt(job))
         ours = {LEASE, restarts.VARIABLE, *map(granted_variable, self.pools)}
         for name, value in told.items():

@@ -12,6 +12,9 @@ from loadsensors.gridengine.spool import ActiveJob
 from loadsensors.gridengine.submission import Submission
 from loadsensors.readings import Complex
 
+#: A hook has a minute in all.
+LONGEST_WAIT = 50.0
+
 
 @dataclass(frozen=True)
 class SharedPool:
@@ -67,6 +70,11 @@ class Job:
         self.key, self.owner, self.host = spool.key, spool.owner, spool.host
         # The starter of a parallel job's task does its own waiting.
         self.came_at, self.may_wait = monotonic(), may_wait and not spool.is_parallel_task
+
+    @property
+    def time_left(self) -> float:
+        """For which its claimers together may still make it wait."""
+        return max(self.came_at + LONGEST_WAIT - monotonic(), 0)
 
     @property
     def slots(self) -> int:

@@ -17,6 +17,9 @@ from loadsensors.gridengine.dips import Dip
 from loadsensors.gridengine.pending import Pending, PendingJobs
 from loadsensors.readings import Reading
 
+#: After offering nothing for so long, we let other jobs pass for as long again.
+LONGEST_PAUSE = 3600.0
+
 
 @dataclass
 class _Count:
@@ -26,6 +29,8 @@ class _Count:
     highest_total: int = 0
     #: The most that the scheduler could reserve, by what we last told it.
     reservable: int = 0
+    #: The job for which we offer nothing, and since when.
+    awaited: tuple[int, float] = 0, 0.0
 
 
 @dataclass
@@ -42,6 +47,7 @@ class Counts:
         self,
         reading: Reading,
         *,
+        counted: float | None = None,
         most: float = inf,
         missing: int = 0,
         is_trusted: bool = True,
@@ -49,7 +55,8 @@ class Counts:
     ) -> Reading:
         """`reading` has the free count, the capacity and the total.
 
-        `most` is a lower `complex_values` than the total, and `missing` things have left the total.
+        `counted` is what `complex_values` has, by default the highest total. `most` is a limit of
+        the site's, and `missing` things have left the total.
         Without `is_trusted`, the scheduler has been seen to count more than there is. Without
         `is_disturbed`, the capacity moves only as jobs come and go.
         """
@@ -60,7 +67,7 @@ class Counts:
         lately = count.dip.highest(capacity, monotonic())
         if not is_trusted:
             plain, reservable = replace(reading, total=free), min(free, capacity)
-        elif capacity >= min(count.highest_total, most):
+        elif capacity >= (min(count.highest_total, most) if counted is None else counted):
             # Only jobs have any, so the scheduler's own bookkeeping gives the free count.
             plain, reservable = replace(reading, value=max(capacity, free)), capacity
         else:
@@ -69,7 +76,9 @@ class Counts:
         need = None
         if reservable < lately and (is_disturbed or not is_trusted):
             jobs = filter(self.may_use, self.pending.get(fresh=has_fallen) or ())
-            need = next_reservation(jobs, reading.name, free, range(reservable + 1, lately + 1))
+            job = next_reservation(jobs, reading.name, free, range(reservable + 1, lately + 1))
+            if job and (capacity < lately or self._goes_on_waiting(count, job)):
+                need = job.need(reading.name)
         if not need:
             count.reservable = reservable
             return plain
@@ -85,12 +94,21 @@ class Counts:
         count.reservable = 0  # We keep the other jobs off ourselves.
         return replace(reading, value=0, capacity=0, ids=())
 
+    def _goes_on_waiting(self, count: _Count, job: Pending) -> bool:
+        """Beyond a dip we keep things idle only for a job that can use them, and not for ever."""
+        if count.awaited[0] != job.details.number:
+            count.awaited = job.details.number, monotonic()
+        is_resting = (monotonic() - count.awaited[1]) // LONGEST_PAUSE % 2
+        return not is_resting and self.pending.is_worth_waiting_for(job)
 
-def next_reservation(jobs: Iterable[Pending], name: str, free: int, amounts: range) -> float | None:
-    """What the next job in line asks for, if it has `-R y` and that is among the amounts."""
+
+def next_reservation(
+    jobs: Iterable[Pending], name: str, free: int, amounts: range
+) -> Pending | None:
+    """The next job in line, if it has `-R y` and asks for one of the amounts."""
     for job in jobs:
         if 0 < (need := job.need(name)) <= free:
             return None
         if job.details.reserves and need in amounts:
-            return need
+            return job
     return None

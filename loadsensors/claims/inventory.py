@@ -15,7 +15,7 @@ from typing import Annotated, ClassVar, TypeVar
 from msgspec.structs import replace
 
 from loadsensors.claims import adoption, choosing, items
-from loadsensors.claims.contract import Claimer, Job, Needs, Stage
+from loadsensors.claims.contract import LONGEST_WAIT, Claimer, Job, Needs, Stage
 from loadsensors.claims.counting import Counts
 from loadsensors.claims.health import Health
 from loadsensors.claims.items import Holder, Item, Outage, State, Verdict
@@ -37,8 +37,6 @@ from loadsensors.runtime.device_nodes import Node, Span, spans
 
 T = TypeVar("T")
 
-#: The hook has a minute in all.
-LONGEST_WAIT = 50.0
 LOOK_EVERY = 0.2
 #: What comes free within this time, as after `qmod -rj`, was not counted wrongly.
 MOMENT = 5.0
@@ -166,7 +164,9 @@ class Inventory(Probe, Claimer):
 
     @cached_property
     def _counts(self) -> Counts:
-        return Counts(PendingJobs(0.7 * self.timeout), self.push, may_use=self._may_run_here)
+        return Counts(
+            PendingJobs(0.6 * self.timeout, self.site.host), self.push, may_use=self._may_run_here
+        )
 
     def _may_run_here(self, job: Pending) -> bool:
         named, host = job.details.request_texts.get("hostname", "*").lower(), self.site.host.lower()

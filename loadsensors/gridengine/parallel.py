@@ -17,8 +17,8 @@ def least_on_a_host(environment: str, slots: int) -> int | None:
     return slots if rule[1] == "$pe_slots" else int(rule[1]) if rule[1].isdecimal() else 1
 
 
-def fits_empty_cluster(number: int) -> bool | None:
+def fits_empty_cluster(number: int, timeout: float = 20) -> bool | None:
     """None unless the job's owner or an operator asks."""
-    done = client.run("qalter", "-w", "v", str(number), timeout=20)
+    done = client.run("qalter", "-w", "v", str(number), timeout=timeout)
     said = re.search(r"verification: (found|no suitable)", done.stdout + done.stderr)
     return said and said[1] == "found"

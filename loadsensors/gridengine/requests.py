@@ -35,6 +35,7 @@ _READ = xml.any_of(
     "JRS_hard_queue_list",
     "JB_ar",
     "JB_reserve",
+    "JB_ja_task_concurrency",
     "JB_project",
     "JB_pe",
     "JB_context",
@@ -113,6 +114,8 @@ class JobDetails:
     #: From `qsub -pe`. It may be a pattern.
     pe: str = ""
 
+    #: From `qsub -tc`, or 0.
+    most_tasks: int = 0
     #: From `qsub -soft`.
     soft_requests: dict[str, Request] = field(default_factory=dict)
 
@@ -209,6 +212,7 @@ def _details(job: Element) -> JobDetails:
         number=int(job.findtext("JB_job_number", "")),
         owner=job.findtext("JB_owner", ""),
         scoped_requests=list(_requests(job, "hard")),
+        most_tasks=int(job.findtext("JB_ja_task_concurrency") or 0),
         soft_requests=dict(_requests(job, "soft")),
         context=dict(_variables(job, "JB_context")),
         submitted=xml.moment(job.findtext("JB_submission_time")),

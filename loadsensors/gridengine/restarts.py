@@ -6,16 +6,18 @@ host finds it. Jobs are given as JOB.TASK.
 
 from contextlib import suppress
 
-from loadsensors.errors import GridEngineError
+from loadsensors.errors import Error, GridEngineError, Refused
 from loadsensors.gridengine import client
 from loadsensors.gridengine.requests import JobDetails
 
 VARIABLE = "RESTARTED"
-NO, YES = "0", "1"
 TIMEOUT = 5.0
 
 
-def note_unstarted(job: str) -> None:
+def note_requeue(job: str, restarted: str | None, cause: Error) -> None:
+    """`restarted` is what Grid Engine has told this try of the job."""
+    if restarted != "0" or isinstance(cause, Refused):  # A refused job goes into error instead.
+        return
     number, name = _names(job)
     with suppress(GridEngineError):  # Without the note, the job sees what Grid Engine says.
         # The value is the job's number, since qresub copies the context to another job.
@@ -28,7 +30,7 @@ def correction(job: str, details: JobDetails) -> dict[str, str]:
     if details.context.get(name) != number:
         return {}
     client.call("qalter", "-dc", name, number, timeout=TIMEOUT)
-    return {VARIABLE: NO}
+    return {VARIABLE: "0"}
 
 
 def _names(job: str) -> tuple[str, str]:

@@ -138,15 +138,15 @@ def _prolog(hook: Hook, spool: ActiveJob, services_config: Config | None) -> str
 def _start(job: Job, claimers: list[Claimer], host_dir: Path) -> lifecycle.Started:
     """A job that we requeue before its first run is not told afterwards that it was restarted."""
     # For cells the server sees to that, since their hosts need no rights in Grid Engine.
-    may_ask = any((claimer.needs() or Needs()).hosts != () for claimer in claimers)
-    restarted = job.spool.environment().get(restarts.VARIABLE) if may_ask else None
+    own = (claimer for claimer in claimers if (claimer.needs() or Needs()).hosts != ())
+    if not any(Claimer.is_needed_for(claimer, job) for claimer in own):
+        return lifecycle.start(job, claimers, host_dir, job.spool.shepherd)
     try:
         started = lifecycle.start(job, claimers, host_dir, job.spool.shepherd)
-    except Error:
-        if restarted == restarts.NO:
-            restarts.note_unstarted(job.key)
+    except Error as error:
+        restarts.note_requeue(job.key, job.spool.environment().get(restarts.VARIABLE), error)
         raise
-    if restarted == restarts.YES and restarts.VARIABLE not in started.variables:
+    if restarts.VARIABLE not in started.variables:
         started.variables.update(restarts.correction(job.key, job.details()))
     return started
 

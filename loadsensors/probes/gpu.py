@@ -314,6 +314,8 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
         yield from super().host_troubles()
         if unlisted := {device.profile for device in self._devices if device.profile} - {*self.mig}:
             yield f"not listed under `mig`: {' '.join(sorted(unlisted))}"
+        if not self.models and sum(note.is_choosy for note in self._notes) > 1:
+            yield "jobs are requeued for a busy kind of GPU; name the kinds under `models`"
         yield from filter(None, [self.recorder.problem])
         try:
             self._missing = len(missing := self.known.missing(self._devices))

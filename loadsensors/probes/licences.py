@@ -4,6 +4,7 @@ import re
 import time
 from abc import abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from math import inf
 from typing import Annotated, ClassVar
@@ -11,8 +12,9 @@ from typing import Annotated, ClassVar
 from loadsensors.claims import Busy, Claimer, Grant, Job, Needs, Refused, Submission
 from loadsensors.claims.counting import Counts
 from loadsensors.errors import Error, GridEngineError, ProbeError
-from loadsensors.gridengine import qstat
+from loadsensors.gridengine import client, cluster, qstat
 from loadsensors.gridengine.pending import PendingJobs
+from loadsensors.gridengine.wire import GLOBAL
 from loadsensors.licences import explanation, shared_query
 from loadsensors.licences.matching import Jobs, Tally
 from loadsensors.licences.status import Checkout, Status, Supply, cut_short
@@ -61,6 +63,7 @@ class Licences(RunsProgram, Claimer, interval="15s", timeout="30s", scope="globa
         #: The last that qstat told. While it fails, these still explain their seats.
         self._jobs = Jobs((), 0)
         self._capacities: dict[str, int] = {}
+        self._schedulers_counts: dict[str, float] = {}
         self._counts = Counts(PendingJobs(self.timeout / 5), self.push, is_checked=self.recheck)
 
     @abstractmethod
@@ -96,6 +99,8 @@ class Licences(RunsProgram, Claimer, interval="15s", timeout="30s", scope="globa
                 yield Fault(f"no capacity rises until qstat answers: {error}")
             else:  # All use then counts as outside use, and the free count is reported.
                 self._jobs = Jobs((), 0)
+        if not self.push:
+            self._schedulers_counts = self._ask_for_counts()
         for name, own in self.features.items():
             try:
                 yield from self._readings(name, status.total(own.feature, own.vendor), may_rise)
@@ -192,6 +197,15 @@ class Licences(RunsProgram, Claimer, interval="15s", timeout="30s", scope="globa
         left = max(self._counted_at + self.timeout - time.time(), 0) * 0.8
         return Jobs(qstat.running(left), self._counted_at)
 
+    def _ask_for_counts(self) -> dict[str, float]:
+        """Seats expire, and `complex_values` then has too many. Only an admin host may see it."""
+        place = GLOBAL if self.scope == "global" else self.site.host
+        with suppress(GridEngineError, ValueError):
+            shown = client.call("qconf", "-se", place, timeout=self.timeout / 10)
+            values = cluster.parse_hosts(shown, [place])[place].complex_values
+            return {name: float(values[name]) for name in self.features.keys() & values.keys()}
+        return {}
+
     def _readings(self, name: str, supply: Supply, may_rise: bool) -> Iterator[Reading]:
         if supply.uncounted:
             supply = Supply(issued=UNCOUNTED)
@@ -201,9 +215,10 @@ class Licences(RunsProgram, Claimer, interval="15s", timeout="30s", scope="globa
         if not may_rise:
             capacity = min(capacity, self._capacities.get(name, capacity))
         self._capacities[name] = capacity
-        counted = Reading(name, max(supply.free - keep, 0), capacity=capacity, total=supply.issued)
+        reading = Reading(name, max(supply.free - keep, 0), capacity=capacity, total=supply.issued)
         most = self.features[name].capacity
-        yield self._counts.told(counted, most=inf if most is None else most)
+        counted = None if self.push else self._schedulers_counts.get(name, inf)
+        yield self._counts.told(reading, counted=counted, most=inf if most is None else most)
         yield Reading(f"{name}_free", supply.free)
         yield Reading(f"{name}_total", supply.issued)
 

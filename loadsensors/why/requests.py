@@ -39,7 +39,7 @@ class Inquiry:
             for complex in probe.complexes()
             if complex.name in job.requests and probe.name not in pools
         ]
-        names = [f"{c.name}{end}" for _, c in self._asked for end in ("", "_total")]
+        names = [f"{c.name}{end}" for _, c in self._asked for end in ("", "_total", "_free")]
         names += [f"{p.name}{end}" for p, _ in self._asked for end in ("_trouble", "_troubles")]
         names += [PoolNames(pool).host for pool in self._pools]
         names += [pusher_complex(probe.name).name for probe, _ in self._asked if probe.push]
@@ -119,6 +119,7 @@ class Inquiry:
             in_all = _shown(needed, complex)
             yield f"{asked}: it needs {in_all}, and the cluster has {left} left for jobs."
             yield f"  `loadsensors probe {probe.name}` shows who has the others."
+            yield from _kept(name, [self._global])
         elif not _meets(request, complex, left):
             yield f"{asked}: the cluster has {left}, which is not what it asks for."
         elif self._is_held_back:
@@ -161,6 +162,8 @@ class Inquiry:
             texts = {wire.spell(v, BOOL) if complex.type is BOOL else v for v in values.values()}
             there_are = excerpt(", ".join(sorted(texts)), 200)
             yield f"{asked}: no host has that. There are: {there_are}."
+        if complex.consumable and not able and not self.cannot_start:
+            yield from _kept(name, [host.values for host in self._hosts.values()])
         if complex.consumable and times > 1:
             yield f"  That counts for each of its {times} slots, so it needs {times} times as much."
         if isinstance(probe, Inventory) and complex.consumable and values and not able:
@@ -214,6 +217,11 @@ class Inquiry:
             return self._config.cell_server.client(self._pools[0], timeout=20).why(self._job.number)
         except Error as error:
             return [f"It asks for cells, and their server does not say: {error}"]
+
+
+def _kept(name: str, places: list[dict[str, str]]) -> Iterator[str]:
+    if any(own.get(name) == "0" and own.get(f"{name}_free", "0") != "0" for own in places):
+        yield "  Some are unused, but booked or kept back, as for a waiting job with -R y."
 
 
 def _amount(text: str, complex: Complex) -> float:

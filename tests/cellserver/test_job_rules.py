@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from loadsensors.cells.jobs import turn_request
 from loadsensors.cells.model import Ask, Attempt, Ending
 from loadsensors.cells.pools import Pool
 from loadsensors.cellserver.jobs import job_leases
@@ -14,12 +15,15 @@ from loadsensors.cellserver.jobs.mirror import capacities_of
 from loadsensors.cellserver.jobs.parking import Parking
 from loadsensors.cellserver.jobs.snapshot import Snapshot
 from loadsensors.cellserver.jobs.turns import Called, Turns
+from loadsensors.cellserver.jobs.unused_turns import UnusedTurns
 from loadsensors.cellserver.leases import bookings
 from loadsensors.cellserver.leases.clock import Clock
 from loadsensors.cellserver.leases.ledger import Ledger
 from loadsensors.cellserver.leases.rules import LeaseRules, terms
 from loadsensors.cellserver.leases.tasks import LeaseTasks
 from loadsensors.errors import Busy, Refused
+from loadsensors.gridengine.qstat import Row
+from loadsensors.gridengine.requests import Request
 from tests.support.jobs import details_of, snapshot_of
 
 FIRST, SECOND = (Attempt("node1", f"{pid}.1", "/spool/7.1", 100) for pid in (10, 20))
@@ -35,6 +39,7 @@ class Server:
         self.pool.has_quota = False
         parking = Parking(self.rules, [self.pool], lambda: None, lambda: None)
         turns = {self.pool: Turns(self.rules, self.pool, parking)}
+        self.parking, self.turns = parking, turns[self.pool]
         self.jobs = JobLeases(LeaseTasks(self.rules, Clock()), turns, parking)
 
     def claim(self, attempt, requests=ANY, **marks):
@@ -176,3 +181,52 @@ def test_the_mirror_subtracts_only_what_the_scheduler_does_not(server):
     assert server.capacities() == "2 1 1 0"
     server.jobs.follow(Snapshot(at=server.rules.now() + 1))  # qmaster has dropped the job.
     assert server.capacities() == "1 1 0 0"
+
+
+def taking_turns(*jobs, at=100):
+    """A snapshot of waiting jobs, each given as its count and its standing with the scheduler."""
+    rows, details = {}, {}
+    for number, (count, standing) in enumerate(jobs, 1):
+        job = details_of({"cells": count, "cells_host": 1}, number, marks=MARKS)
+        job.scoped_requests.append(("cells_turn", Request(turn_request(number), 0, "0")))
+        row = Row(number, "1", "qw", "alice", None, 1, None, 1, 0, {}, standing=standing)
+        rows[number], details[number] = [row], job
+    return Snapshot(at, rows, details)
+
+
+def called_after(server, snapshot):
+    server.rules.listeners.clear()  # No event loop runs.
+    server.parking.follow(snapshot)
+    server.turns.follow(snapshot)
+    return server.turns.called().jobs
+
+
+def test_jobs_take_turns_in_the_schedulers_order(server):
+    assert called_after(server, taking_turns((3, 0.5), (3, 0.5))) == {1}
+    assert called_after(server, taking_turns((3, 0.5), (3, 0.6))) == {2}
+
+
+def test_a_turn_follows_a_change_of_the_request(server):
+    server.reserve("bob", "c1")
+    assert not called_after(server, taking_turns((3, 0)))
+    assert called_after(server, taking_turns((1, 0))) == {1}
+
+
+def test_cells_that_were_taken_for_a_parked_job_go_back_if_it_does_not_start(server):
+    place = server.pool.place(server.pool.layout.wish(Ask(count=1)), "alice", 60)
+    asyncio.run(server.jobs.reserve_ahead("7.1", server.pool, place))
+    began = server.rules.now()
+    for seconds, taken in ((10, ["c1"]), (70, [])):
+        server.rules.now = lambda at=began + seconds: at
+        server.jobs.follow(snapshot_of(ANY, "qw", at=began + seconds, marks=MARKS))
+        assert server.taken() == taken
+
+
+@pytest.mark.parametrize(("start_every", "stands_back"), [(2, False), (10, True)])
+def test_rare_starts_do_not_excuse_many_unused_turns(start_every, stands_back):
+    unused = UnusedTurns()
+    for now in range(0, 120, 2):
+        unused.follow({"array": False}, {"array": 3}, 3600, now)
+        if now % start_every == 0:
+            unused.started("array")
+    assert unused.stands_back("array") == stands_back

@@ -1,5 +1,7 @@
 """Jobs whose request the scheduler cannot count wait in the queue, on a real cell."""
 
+import re
+
 import pytest
 
 from tests.support.holders import Holders
@@ -35,13 +37,18 @@ def test_arrays_and_jobs_with_attributes_and_a_limit_start_without_a_requeue(sit
 
 def test_immediate_and_synchronous_jobs_work_and_a_dead_server_holds_nothing(site):
     site.add_pool(POOL)
-    assert site.run("qrsh", *BOARD_A, SHOW, user="alice").stdout == "c1 0\n"
+    site.wait_for_values(cells="8")
+    # On a machine that is overloaded, a turn may not reach qmaster before qrsh gives up.
+    said = wait_for(
+        lambda: site.run("qrsh", *BOARD_A, SHOW, user="alice", check=False).stdout.strip()
+    )
+    assert said == "c1 0"
     lease = site.cells.reserve(ids="c[1-3]", wait=30)
     assert site.run("qrsh", *BOARD_A, SHOW, user="alice", check=False).returncode
     fails = script(site.home / "fails", "exit 3")
     waiting = site.popen("qsub", "-sync", "y", *BOARD_A, "-cwd", fails, user="alice")
-    (place,) = wait_for(lambda: [each for each in site.cells.pool().waiting if each.job == "3"])
-    told = wait_for(lambda: site.loadsensors("why", place.job, check=False).stdout)
+    job = wait_for(lambda: re.findall(r"(\d+) \S+ +fails", site.run("qstat", "-u", "*").stdout))[0]
+    told = site.loadsensors("why", job).stdout
     assert "in the state qw" in told and "0 are free" in told
     site.cell_server.kill()
     meanwhile = site.submit(SHOW, *BOARD_A)
@@ -81,6 +88,22 @@ def test_a_reservation_outlasts_a_cell_that_is_away_for_a_moment(site):
     site.wait_until_scheduler_refuses(small)
     site.run("qdel", first)
     assert wait_for(lambda: site.output(large), 60) == "c1 c2 c3 c4 c5 c6 c7 c8 0\n"
+
+
+def test_tc_keeps_no_cell_idle_and_a_job_reserves_slots_once_its_turn_has_come(site):
+    site.set_scheduler(max_reservation=4)
+    site.add_pe("smp", "$pe_slots")
+    site.add_pool(POOL)
+    array = site.submit(HOLD, "-t", "1-9", "-tc", "1", *BOARD_A, "-l", "h_rt=600")
+    wait_for(lambda: site.output(array, 1), 40)
+    lease = site.cells.reserve(ids="c[2-3]", wait=20)
+    large = site.submit(SHOW, "-R", "y", "-pe", "smp", "16", *BOARD_A, "-l", "h_rt=600")
+    site.wait_until_scheduler_refuses(large)
+    site.cells.release(lease.id)
+    site.wait_for_capacity("global", cells_turn=f"+{large}+")
+    for _ in range(2):  # Each has the server make a round.
+        site.loadsensors("cells", "why", 999, check=False)
+    site.wait_until_scheduler_refuses(site.submit(HOLD, "-l", "h_rt=3600"))
 
 
 def test_a_job_that_the_hardware_refuses_is_requeued_once_and_sees_no_restart(site):

@@ -20,6 +20,8 @@ class Host:
     def __init__(self, monkeypatch, is_pushed, *jobs, **options):
         self.counts, self.now, self.asked = Counts(PendingJobs(1), is_pushed, **options), 0, 0
         monkeypatch.setattr(pending, "_ask", lambda _: self._ask(jobs))
+        monkeypatch.setattr(pending, "_could_reserve", lambda *_: self.could_reserve)
+        self.could_reserve = True
         for module in (counting, pending):
             monkeypatch.setattr(module, "monotonic", lambda: self.now)
 
@@ -79,6 +81,19 @@ def test_a_reservation_beside_lasting_outside_use_needs_our_help_only_without_pu
     assert Host(monkeypatch, True, *jobs).told(1, 1) == (2, 3)
     host = Host(monkeypatch, False, *jobs)
     assert [host.told(1, 1), host.told(0, 1)] == [(0, 0), (3, 3)]
+
+
+def test_nothing_is_kept_for_long_for_a_job_that_cannot_run_or_has_waited_an_hour(monkeypatch):
+    host = Host(monkeypatch, False, waiting(3, reserves=True))
+    for host.now, told in ((0, (0, 0)), (3700, (2, 3)), (7300, (0, 0))):
+        assert host.told(1, 1) == told
+    host.now, host.could_reserve = 7700, False
+    assert host.told(1, 1) == (2, 3)
+
+
+def test_a_capacity_above_the_total_gives_the_free_count(monkeypatch):
+    host = Host(monkeypatch, False)
+    assert [host.told(3, 0, counted=n)[0] for n in (4, 6)] == [4, 1]
 
 
 def test_a_count_that_has_proved_too_high_is_replaced_by_the_free_count(monkeypatch):

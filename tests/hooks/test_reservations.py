@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.forks import IS_OCS
 from tests.support.licences import LicenceServer
 from tests.support.programs import script
 from tests.support.waiting import wait_for
@@ -54,6 +55,7 @@ def test_a_reservation_of_gpus_holds_and_outlasts_outside_use(site, push):
 def test_a_reservation_of_licences_holds_without_push(site):
     server = LicenceServer(site.dir / "licences", 4)
     options = f"run: {server.lmstat}, interval: 1s, features: {{cad: CAD}}"
+    site.qconf("-ah", "node1")
     site.setup(f"probes: {{lic: {{kind: flexlm, {options}}}}}")
     first = site.submit(f"{server.use} 0 'echo up; sleep 600'", "-l", "cad=1,h_rt=600")
     wait_for(lambda: site.output(first), 40)
@@ -65,6 +67,9 @@ def test_a_reservation_of_licences_holds_without_push(site):
         server.set_outsiders(outsiders)
         site.wait_for_values("global", cad_free=free)
         site.wait_until_scheduler_refuses(small)
+    site.qconf("-as", "node1", "-dh", "node1")
+    # The probe can no longer see complex_values, and reserves by itself.
+    site.wait_for_values("global", cad="4" if IS_OCS else "0", cad_free="3")
 
 
 def test_an_urgent_job_waits_in_its_prolog_for_the_gpus_of_a_rescheduled_job(site):

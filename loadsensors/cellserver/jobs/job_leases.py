@@ -14,6 +14,7 @@ from loadsensors.cells.model import DEFAULT_SECONDS, Attempt, Code, Ending, JobR
 from loadsensors.cellserver.jobs.parking import Parking
 from loadsensors.cellserver.jobs.snapshot import Snapshot
 from loadsensors.cellserver.jobs.turns import Turns
+from loadsensors.cellserver.jobs.unused_turns import LONGEST_TURN
 from loadsensors.cellserver.leases import life
 from loadsensors.cellserver.leases.life import Event
 from loadsensors.cellserver.leases.line import Place
@@ -51,14 +52,16 @@ class JobLeases:
             each for each in self._rules.leases.values() if each.job == job and each.state == "held"
         ]
 
-    async def claim(self, job: str, attempt: Attempt, details: JobDetails) -> list[Lease]:
+    async def claim(
+        self, job: str, attempt: Attempt, details: JobDetails, wait: float = 0
+    ) -> list[Lease]:
         """All of the job's pools, or none. Raises Busy once the job is parked."""
         if jobs.is_for_other_pool(details, (pool.name for pool in self._pools)):
             raise Unavailable("it asks for a pool that the cell server's config does not have")
         for earlier in self.of(job):
             if earlier.run and earlier.run.attempt != attempt:
                 self._rules.undergo(earlier, Event.NOT_RUNNING)
-        until = self._rules.now() + PROLOG_WAIT
+        until = self._rules.now() + wait
         try:
             leases = [await self._claim(p, job, attempt, details, until) for p in list(self._pools)]
         except Error:
@@ -101,6 +104,7 @@ class JobLeases:
         """Only leases older than the snapshot are judged by it."""
         self._bind_reserved(snapshot)
         self._free_rescheduled(snapshot)
+        self._free_unused()
         for pool in self._pools:
             self._expect_reserved(snapshot, pool)
         now = time.monotonic()
@@ -237,6 +241,13 @@ class JobLeases:
                 del self._kept[lease_id]
                 if lease and row and lease.state == "held":
                     self._rules.give_back(lease, "requeued")
+
+    def _free_unused(self) -> None:
+        """A parked job that leaves the cells unused that we took for it waits for other things."""
+        for lease in [each for each in self._rules.leases.values() if each.note == AHEAD]:
+            is_waiting = life.phase(lease) is life.Phase.WAITING
+            if is_waiting and self._rules.now() - lease.since > 2 * LONGEST_TURN:
+                self._rules.give_back(lease, "not running")
 
     def _drain_lost(self, lease: Lease) -> None:
         assert lease.run

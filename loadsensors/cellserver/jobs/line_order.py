@@ -27,7 +27,9 @@ class LineOrder:
         """A time, comparable with when an outside user began to wait. Lower goes first."""
         return self._ranks.get(number) or self._by_age(number)
 
-    def follow(self, snapshot: Snapshot, waiting: Collection[int]) -> None:
+    def follow(
+        self, snapshot: Snapshot, waiting: Collection[int], taking_turns: Collection[int]
+    ) -> None:
         """Jobs trade their places by what `qos serve` gives: override tickets, or a priority."""
         for details in snapshot.details.values():
             self.submitted(details)
@@ -44,6 +46,14 @@ class LineOrder:
 
         places = sorted(map(self._by_age, waiting))
         self._ranks = dict(zip(sorted(waiting, key=urgency), places, strict=True))
+
+        def standing(number: int) -> tuple[float, ...]:
+            by_scheduler = max(row.standing for row in snapshot.rows[number] if row.is_pending)
+            return *urgency(number)[:2], -by_scheduler, self._ranks[number]
+
+        # The scheduler never sees two of these at once, so we apply its order, such as fair share.
+        places = sorted(self._ranks[number] for number in taking_turns)
+        self._ranks |= dict(zip(sorted(taking_turns, key=standing), places, strict=True))
 
     def _by_age(self, number: int) -> float:
         """Submit times are whole seconds, so the job's number decides among equals."""

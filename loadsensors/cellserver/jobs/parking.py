@@ -141,8 +141,10 @@ class Parking:
     def follow(self, snapshot: Snapshot) -> list[str]:
         """Brings the line up to date, and returns the jobs whose holds should be lifted."""
         pools = {pool.name for pool in self._earmarks}
-        pending = (row.number for row, job in snapshot.pending() if pools & job.requests.keys())
-        self.order.follow(snapshot, {*map(_number, self._spots), *pending})
+        pending = {job.number: job for _, job in snapshot.pending() if pools & job.requests.keys()}
+        parked = set(map(_number, self._spots))
+        taking_turns = {n for n, job in pending.items() for p in pools if jobs.takes_turns(p, job)}
+        self.order.follow(snapshot, parked | pending.keys(), taking_turns - parked)
         turns: set[Place] = set()
         for pool in self._earmarks:
             for job in pool.reserved_for_jobs().intersection(self.tasks(pool)):

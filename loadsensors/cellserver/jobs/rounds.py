@@ -21,7 +21,7 @@ from loadsensors.cells.model import (
 )
 from loadsensors.cellserver.jobs import reservations
 from loadsensors.cellserver.jobs.audit import Audit
-from loadsensors.cellserver.jobs.job_leases import JobLeases
+from loadsensors.cellserver.jobs.job_leases import PROLOG_WAIT, JobLeases
 from loadsensors.cellserver.jobs.mirror import Mirror
 from loadsensors.cellserver.jobs.parking import Parking
 from loadsensors.cellserver.jobs.snapshot import TIME_TO_ACCEPT, Snapshot, take
@@ -66,6 +66,8 @@ class Rounds:
         self._acquiring: dict[str, asyncio.Task[None]] = {}
         self._audits = {pool: Audit(self._rules, pool) for pool in self._pools}
         self._reservations: dict[int, Reservation] = {}
+        #: The jobs with `-R y` whose turn has come.
+        self._reserving: set[int] = set()
         self._is_running = False
         self._snapshot = Snapshot()
         self._requests_read_at = time.monotonic()
@@ -161,8 +163,23 @@ class Rounds:
             for turns in self._turns.values():
                 turns.follow(snapshot)
             self._reserve_for_parked()
+            await self._renew_reservations()
             if due:
                 await self._parking.lift(due)
+
+    async def _renew_reservations(self) -> None:
+        """Son of Grid Engine gave up reserving slots for these jobs while it was not their turn."""
+        called = {
+            number
+            for pool, turns in self._turns.items()
+            for number in turns.reserving()
+            if self._mirror.has_called(pool, number)
+        }
+        new, self._reserving = sorted(called - self._reserving), called
+        for rows in filter(None, map(self._snapshot.rows.get, new)):
+            # The scheduler looks at a renamed job anew, and the shipped jsv_allowed_mod has -N.
+            renaming = "qalter", "-N", rows[0].name, str(rows[0].number)
+            await asyncio.to_thread(client.run, *renaming, timeout=20)
 
     def _stale_jobs(self) -> set[int]:
         if time.monotonic() - self._requests_read_at < REQUESTS_EVERY:
@@ -216,7 +233,9 @@ class Rounds:
             await asyncio.wait_for(call_if_free(), LONGEST_ARRIVAL if pool.in_force else 0)
         return True
 
-    async def claim(self, job: str, attempt: Attempt, restarted: str = "") -> dict[str, str]:
+    async def claim(
+        self, job: str, attempt: Attempt, restarted: str = "", wait: float = PROLOG_WAIT
+    ) -> dict[str, str]:
         """The job's variables. `restarted` is what Grid Engine has told the job."""
         for audit in self._audits.values():
             audit.excuse(job)
@@ -226,17 +245,16 @@ class Rounds:
             details = await asyncio.to_thread(requests.of_starting, job, attempt.host)
             # A prolog that hangs up must not leave a job half parked.
             leases = await asyncio.shield(
-                self._tasks.spawn(self._leases.claim(job, attempt, details))
+                self._tasks.spawn(self._leases.claim(job, attempt, details, wait))
             )
-            if restarted == restarts.YES:
+            if restarted:  # The prolog of an earlier release would not take the variable.
                 variables |= await asyncio.to_thread(restarts.correction, job, details)
         except GridEngineError as error:
             raise Unavailable(str(error)) from None
         except Error as error:
             if isinstance(error, Busy):
                 logs.info("job parked", job=job, reason=str(error))
-            if restarted == restarts.NO:
-                await asyncio.to_thread(restarts.note_unstarted, job)
+            await asyncio.to_thread(restarts.note_requeue, job, restarted, error)
             raise
         for lease in leases:
             variables |= {

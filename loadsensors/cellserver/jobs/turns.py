@@ -6,9 +6,10 @@ is held, and so nothing stays held if the server dies.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from math import inf
+from random import Random
 from typing import NamedTuple
 
 from loadsensors.cells import jobs
@@ -26,8 +27,9 @@ from loadsensors.gridengine.requests import JobDetails
 
 #: Of the jobs that we list at once, and of one array's tasks. The list must stay under 1,000 bytes.
 MOST_AT_ONCE = 100
-#: All arrays share one consumable, so they take turns at it. Each keeps it for so long.
-ARRAY_SLICE = 3.0
+#: All arrays share one consumable, so they take turns at it, for some seconds each. The times vary,
+#: or an array that needs two pools might never have its turn in both at once.
+ARRAY_SLICES = 1.0, 5.0
 
 
 class Called(NamedTuple):
@@ -67,8 +69,9 @@ class Turns:
         self._unused = UnusedTurns()
         #: When each task's prolog came, until qstat no longer shows that start.
         self._claimed: dict[str, float] = {}
-        #: The array that has POOL_tasks now, and since when.
+        #: The array that has POOL_tasks now, and until when.
         self._array: tuple[int | None, float] = None, -inf
+        self._chance = Random(pool.name)
         self._last_called = Called()
 
     def arrive(self, arrival: Arrival, wish: Wish) -> Place:
@@ -94,6 +97,9 @@ class Turns:
     def place_of(self, number: int) -> Place | None:
         return next(iter(self._jobs[number].places), None) if number in self._jobs else None
 
+    def reserving(self) -> list[int]:
+        return [number for number, job in self._jobs.items() if job.reserves and job.places]
+
     def clear(self) -> None:
         for number in list(self._jobs):
             self._forget(number)
@@ -110,7 +116,7 @@ class Turns:
             {*self._claimed, *self._parking.tasks(pool), *pool.reserved_for_jobs()}
         )
         for details in sorted(own, key=self._parking.order.rank):
-            waiting = sum(_waiting_tasks(details, snapshot, spoken_for[details.number]))
+            waiting = _waiting_tasks(details, snapshot, spoken_for[details.number])
             job = self._job_for(details, snapshot)
             wish = _wish_of(pool, details)
             job.free_to_go = len(with_cells[details.number]) if wish else min(waiting, MOST_AT_ONCE)
@@ -123,7 +129,11 @@ class Turns:
         self._follow_idle_cells()
         called = self.called()
         kinds = {job.kind: job.reserves for job in self._jobs.values() if job.places}
-        in_turn = {self._jobs[number].kind for number in called.jobs}
+        in_turn = Counter(
+            self._jobs[place.number].kind
+            for place, offer, _, _ in pool.turns()
+            if offer and place.number and place.number in called.jobs
+        )
         self._unused.follow(kinds, in_turn, pool.settings.earmark_for, self._rules.now())
         for job in self._jobs.values():
             for place in job.places:
@@ -166,10 +176,10 @@ class Turns:
         return job is not None and job.is_array
 
     def _array_in_turn(self, ready: list[int], now: float) -> int | None:
-        array, since = self._array
-        if array not in ready or now - since > ARRAY_SLICE:
+        array, until = self._array
+        if array not in ready or now > until:
             array = min(ready, key=lambda number: self._jobs[number].called_at, default=None)
-            self._array = array, now
+            self._array = array, now + self._chance.uniform(*ARRAY_SLICES)
             if array:
                 self._jobs[array].called_at = now
         return array
@@ -191,13 +201,18 @@ class Turns:
 
     def _give_places(self, job: _Job, details: JobDetails, wish: Wish | None, wanted: int) -> None:
         pool, number = self._pool, details.number
-        while len(job.places) > wanted:
-            pool.line.leave(job.places.pop())
+        if any((p.wish, p.seconds) != (wish, details.longest_run) for p in job.places[:1]):
+            self._take_places(job, 0)  # qalter has changed the job.
+        self._take_places(job, wanted)
         while wish and len(job.places) < wanted:
             self._join(number, job, self._parking.place_for(pool, wish, details, str(number)))
         for place in job.places:
             place.rank = self._parking.order.rank(details)
             place.books_cells = jobs.books_cells(pool.name, details)
+
+    def _take_places(self, job: _Job, but: int) -> None:
+        while len(job.places) > but:
+            self._pool.line.leave(job.places.pop())
 
     def _follow_idle_cells(self) -> None:
         """After `earmark_for` in the way of others, a job lets them pass for as long again."""
@@ -240,12 +255,18 @@ def _by_job(tasks: Iterable[str]) -> dict[int, list[int]]:
     return found
 
 
-def _waiting_tasks(details: JobDetails, snapshot: Snapshot, left_out: list[int]) -> Iterator[int]:
+def _waiting_tasks(details: JobDetails, snapshot: Snapshot, left_out: list[int]) -> int:
     """Also those that the scheduler has started, and whose prolog has not come yet."""
+    pending = starting = running = 0
     for row in snapshot.rows[details.number] if details.not_before <= snapshot.at else ():
-        is_starting = not row.is_pending and snapshot.at - row.since < LONGEST_PROLOG
-        if row.can_start or is_starting:
-            yield row.task_count - sum(map(row.covers, left_out))
+        count = row.task_count - sum(map(row.covers, left_out))
+        if row.can_start:
+            pending += count
+        elif not row.is_pending:
+            starting += count if snapshot.at - row.since < LONGEST_PROLOG else 0
+            running += 1
+    room = max(details.most_tasks - running, 0) if details.most_tasks else pending
+    return starting + min(pending, room)
 
 
 def _wish_of(pool: PoolState, details: JobDetails) -> Wish | None:

@@ -1,16 +1,24 @@
 """The routes for jobs: those of the hooks, of `cells qsub` and of `cells why`."""
 
 from aiohttp import web
+from msgspec import Struct
 
 from loadsensors.cells.model import Arrival, Attempt, Ending, ReserveFor, Survivors
+from loadsensors.cellserver.jobs.job_leases import PROLOG_WAIT
 from loadsensors.cellserver.jobs.rounds import Rounds
 from loadsensors.cellserver.leases.pool_state import PoolState
 from loadsensors.cellserver.leases.rules import LeaseRules
 from loadsensors.cellserver.web.callers import Callers
-from loadsensors.cellserver.web.messages import answer, body_of
+from loadsensors.cellserver.web.messages import answer, body_of, query_of
 from loadsensors.gridengine import install
 
 JOB = r"/v1/jobs/{job:\d{1,10}\.\d{1,10}}"
+
+
+class _ClaimQuery(Struct):
+    restarted: str = ""
+    #: How long the prolog may still wait.
+    wait: float = PROLOG_WAIT
 
 
 def routes(rounds: Rounds, rules: LeaseRules, callers: Callers) -> web.RouteTableDef:
@@ -25,8 +33,10 @@ def routes(rounds: Rounds, rules: LeaseRules, callers: Callers) -> web.RouteTabl
     @table.post(f"{JOB}/claim")
     async def claim(request: web.Request) -> web.Response:
         job = await from_hook(request, "job")
-        attempt, restarted = await body_of(request, Attempt), request.query.get("restarted", "")
-        return answer(await rounds.claim(job, attempt, restarted))
+        attempt, query = await body_of(request, Attempt), query_of(request, _ClaimQuery)
+        return answer(
+            await rounds.claim(job, attempt, query.restarted, min(query.wait, PROLOG_WAIT))
+        )
 
     @table.post(f"{JOB}/release")
     async def release(request: web.Request) -> web.Response:
