@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from loadsensors.admin import installation, services
+from loadsensors.admin import casualties, installation, services
 from loadsensors.admin.journal import journal_path
 from loadsensors.admin.settings import Setting
 from loadsensors.admin.step import Change, Scene, Step
@@ -56,6 +56,8 @@ def plan(config: Config | None, scene: Scene) -> list[Part]:
     steps = [step(scene) for step in STEPS]
     parts = [Part(s.title, s.plan(config), list(s.notes(config))) for s in steps] if config else []
     parts += [Part(step.title, step.plan_undo(config), []) for step in reversed(steps)]
+    if config and any(part.changes for part in parts):
+        parts.append(Part(casualties.TITLE, [], casualties.notes(config, scene)))
     return [part for part in parts if part.changes or part.notes]
 
 
@@ -72,7 +74,8 @@ def apply(config: Config | None, progress: Progress) -> Iterator[Part]:
         unknown = {record.step for record in scene.journal.records.values()}
         if unknown := unknown - {step.key for step in STEPS}:
             raise Error(f"a newer loadsensors set up {', '.join(unknown)}; upgrade this one")
-        plan(config, scene)  # A step that would refuse does so before anything changes.
+        planned = plan(config, scene)  # A step that would refuse does so before anything changes.
+        yield from (part for part in planned if part.title == casualties.TITLE)
         if not config and scene.journal.records:
             services.require_stopped(scene, progress)
         steps = [step(scene) for step in STEPS]

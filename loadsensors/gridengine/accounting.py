@@ -1,5 +1,6 @@
 """The accounting files: one line for each try of each task."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,13 +13,14 @@ from msgspec import Struct
 from loadsensors.errors import GridEngineError
 from loadsensors.gridengine import install
 from loadsensors.gridengine.xml import epoch_seconds
-from loadsensors.text import excerpt
+from loadsensors.text import decode, excerpt
 
 #: Grid Engine 6.1's. Later ones have two more, or with Univa several.
 FIELDS = 43
 #: What follows the job's requests: iow, pe_taskid, maxvmem, and then arid and ar_submission_time.
 _ENDING = re.compile(r"[\d.]+:[^:]+:[\d.]+:\d+:\d+(:|\s*$)")
 _OLD_ENDING = re.compile(r":[\d.]+:[^:]+:\d+\.\d{6}\s*$")
+_AFTER_REQUESTS = re.compile(r":\d+\.\d+:")
 #: `failed` for a task that is over: it ran to its end, or was killed while it ran.
 _FINAL = (0, 37, 100)
 
@@ -36,6 +38,23 @@ class Try(NamedTuple):
     is_final: bool
     #: A task that a parallel job started with `qrsh -inherit`.
     is_subtask: bool
+
+
+class Placement(NamedTuple):
+    queue: str
+    host: str
+    pe: str
+    slots: int
+    #: Its requests, as options of qsub.
+    category: str
+
+
+class _JsonPlacement(Struct):
+    qname: str = ""
+    hostname: str = ""
+    granted_pe: str = ""
+    slots: int = 1
+    category: str = ""
 
 
 class _JsonLine(Struct):
@@ -60,6 +79,13 @@ def lines_of(path: Path) -> Iterator[str]:
         yield from (line for line in lines if line.strip() and not line.startswith("#"))
 
 
+def last_lines(path: Path, most_bytes: int) -> list[str]:
+    with path.open("rb") as file:
+        start = file.seek(max(file.seek(0, os.SEEK_END) - most_bytes, 0))
+        lines = decode(file.read(most_bytes)).split("\n")[bool(start) :]
+    return [line for line in lines if line.strip() and not line.startswith("#")]
+
+
 def check(path: Path) -> None:
     """Raises GridEngineError for a file that has lines, and none that we can read."""
     first = ""
@@ -77,6 +103,21 @@ def check(path: Path) -> None:
 def parse(line: str) -> Try:
     """Raises ValueError for a line that is cut off, also where the next was appended to it."""
     return _from_json(line) if line.startswith("{") else _from_columns(line)
+
+
+def placement(line: str) -> Placement:
+    """Of a line that `parse` accepts. Raises ValueError."""
+    if line.startswith("{"):
+        try:
+            told = msgspec.json.decode(line, type=_JsonPlacement)
+        except msgspec.DecodeError as error:
+            raise ValueError(str(error)) from None
+        found = Placement(told.qname, told.hostname, told.granted_pe, told.slots, told.category)
+    else:
+        fields = line.split(":", 39)
+        category = _AFTER_REQUESTS.split(fields[39], maxsplit=1)[0]
+        found = Placement(fields[0], fields[1], fields[33], int(fields[34]), category)
+    return found._replace(pe="") if found.pe == "NONE" else found
 
 
 def _from_json(line: str) -> Try:

@@ -142,15 +142,10 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
         return (self._named("parts"),) if self.assign and (self.shares or self.models) else ()
 
     def needs(self) -> Needs | None:
-        advice = (
-            f"{self.name} counts for each slot, so `-pe smp 8 -l {self.name}=1` takes eight GPUs. "
-            "With `per: job` it takes one."
-        ) * (self.per == "slot")
         needs = Needs(
             gives=self.consumables,
             hosts=self.hosts,
             signs=self.signs,
-            advice=advice,
             jsv=bool(self.totals),
             complexes=(remote_drains.complex_of(self.name), *packed.complexes(self.name)),
         )

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from loadsensors.admin import settings
 from loadsensors.admin.settings import Setting
 from loadsensors.admin.step import Change, Step
+from loadsensors.admin.steps.capacities import needs
 from loadsensors.admin.waiting import Progress, wait_for_hosts
 from loadsensors.claims import Inventory
 from loadsensors.config.model import Config
@@ -58,6 +59,8 @@ class Complexes(Step):
                 yield f"{name} has `per: host`, which {self.cluster.fork} does not have"
             if not found or self._is_ours(found):
                 continue
+            if found["requestable"] == "FORCED" and self._has_every_capacity(config, name):
+                needed["requestable"] = "FORCED"
             if _nature(found, complex.has_ids) != _nature(needed, complex.has_ids):
                 yield (
                     f"the complex {name} is {_describe(found)}, "
@@ -68,6 +71,11 @@ class Complexes(Step):
                     f"the consumable {name} is {found['consumable']}, and the config needs "
                     f"{needed['consumable']} (`per` is slot for YES, job for JOB and host for HOST)"
                 )
+
+    def _has_every_capacity(self, config: Config, name: str) -> bool:
+        """A new capacity for a forced complex would close its host to all other jobs."""
+        own = [need for need in needs(config, self.cluster) if need.complex.name == name]
+        return bool(own) and all(self.scene.read(need.setting) is not None for need in own)
 
     def _refuse_renaming_in_use(self, config: Config) -> None:
         rows, kept = self.cluster.complexes.rows, {each.name for each in config.complexes()}
@@ -80,6 +88,10 @@ class Complexes(Step):
                     f"job {row.number} still has {name}, which {new[0]} could give out again. "
                     "Wait until it has ended, or keep the old name."
                 )
+
+    def sites_own(self, name: str) -> Row | None:
+        row = self.cluster.complexes.rows.get(name)
+        return row if row and not self._is_ours(row) else None
 
     def _is_ours(self, row: Row) -> bool:
         """We make no RSMAP, so one that has become one is the site's from then on."""

@@ -5,10 +5,12 @@ from loadsensors.admin.installation import configurable, launcher
 from loadsensors.admin.journal import Record
 from loadsensors.admin.settings import Setting
 from loadsensors.admin.step import Step
+from loadsensors.admin.steps.complexes import Complexes
 from loadsensors.config.model import Config
 from loadsensors.gridengine import objects
 from loadsensors.gridengine.objects import is_none
 from loadsensors.gridengine.wire import GLOBAL
+from loadsensors.probes.gpu import Gpu
 
 LOGINS = ("qlogin", "rlogin", "rsh")
 
@@ -40,6 +42,7 @@ class Hooks(Step):
             folder = launcher("loadsensors").parent
             yield f"Every exec host needs {folder}: a missing prolog puts its queue in error."
             yield from (each.advice for each in config.needs() if each.advice)
+            yield from self._counting_advice(config)
         settings = self.cluster.configurations.values() if config.fenced() else ()
         if any("sshd" in own.get(f"{way}_daemon", "") for own in settings for way in LOGINS):
             yield (
@@ -47,16 +50,29 @@ class Hooks(Step):
                 f"daemons of {', '.join(LOGINS)} to builtin."
             )
 
+    def _counting_advice(self, config: Config) -> Iterator[str]:
+        """A complex of the site's own keeps its way to count, whatever the probe's default is."""
+        for probe in (each for each in config.inventories() if isinstance(each, Gpu)):
+            name, row = probe.name, Complexes(self.scene).sites_own(probe.name)
+            if row["consumable"] == "YES" if row else probe.per == "slot":
+                fact = f"{name} counts for each slot, so `-pe smp 8 -l {name}=1` takes eight GPUs."
+                cure = (
+                    "That is your complex's own setting."
+                    if row
+                    else "With `per: job` it takes one."
+                )
+                yield f"{fact} {cure}"
+
     def without_ours(self, record: Record, current: str | None) -> str | None:
         if current is None:
             return None
-        return _each(current, _unwrap) if record.setting.store == "queue" else _unwrap(current)
+        return _each(current, unwrap) if record.setting.store == "queue" else unwrap(current)
 
     def _wrap_everywhere(self, hook: str, ours: str) -> dict[Setting, str]:
         """A host's hook replaces the global one, and a queue's replaces both."""
 
         def wrap(own: str) -> str:
-            return ours if is_none(theirs := _unwrap(own)) else f"{ours} -- {theirs}"
+            return ours if is_none(theirs := unwrap(own)) else f"{ours} -- {theirs}"
 
         wanted = {
             Setting("conf", host, hook): wrap(fields.get(hook, "none"))
@@ -74,7 +90,8 @@ def _is_ours(command: str) -> bool:
     return PurePath(command.partition(" ")[0]).name in ("loadsensors-prolog", "loadsensors-epilog")
 
 
-def _unwrap(command: str) -> str:
+def unwrap(command: str) -> str:
+    """The site's own hook."""
     return (command.partition(" -- ")[2] or "none") if _is_ours(command) else command
 
 
