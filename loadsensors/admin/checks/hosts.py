@@ -6,6 +6,7 @@ from loadsensors.admin.checks.checkup import START_SERVICE, Checkup, Finding
 from loadsensors.admin.steps.starter import Starter
 from loadsensors.claims import Inventory, failed_starts
 from loadsensors.gridengine.hosts import HostIndex, same_host, short_name
+from loadsensors.gridengine.layout import Layout
 from loadsensors.sampler import report
 from loadsensors.text import suggest
 from loadsensors.text.units import format_duration
@@ -77,8 +78,9 @@ def troubles(checkup: Checkup) -> Iterator[Finding]:
 def fences(checkup: Checkup) -> Iterator[Finding]:
     if checkup.config.fenced() and Starter(checkup.scene).wanted(checkup.config):
         problem = "the tasks of parallel jobs cannot start: only the service can fence them"
+        layout = Layout(checkup.cluster)
         for host in checkup.cluster.exec_hosts:
-            if checkup.reported(host, report.FENCE) == "false":
+            if checkup.reported(host, report.FENCE) == "false" and layout.pes_with_tasks({host}):
                 yield Finding(problem, START_SERVICE, (host,))
 
 
