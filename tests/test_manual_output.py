@@ -14,6 +14,7 @@ from tests.packaging.tools import DisposableSite
 from tests.support.cluster import PATH, missing_requirement
 from tests.support.forks import IS_OCS
 from tests.support.licences import LicenceServer
+from tests.support.own_scripts import add_own_gpu_scripts
 from tests.support.programs import CHECKOUT, require, script, write
 from tests.support.waiting import wait_for
 
@@ -111,6 +112,9 @@ def test_the_page_shows_what_its_commands_print(installed, page):
     config = config[1] or config[2]
     with DisposableSite(installed, cgroups="v2") as site:
         furnish(site, config)
+        if page.name == "getting-started.md":
+            (site.common / "loadsensors.yaml").unlink()
+            add_own_gpu_scripts(site)
         if "# loadsensors setup --apply" not in text:
             start(site, page, config)
         recorded, steps = STEP.subn(Reader(site, is_recording).follow, text)

@@ -11,6 +11,7 @@ from loadsensors.errors import Error, describe
 from loadsensors.text import printable
 
 COMMANDS = (
+    "init",
     "report",
     "probe",
     "kinds",
