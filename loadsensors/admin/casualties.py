@@ -16,6 +16,7 @@ from loadsensors.errors import GridEngineError, describe
 from loadsensors.gridengine import accounting, jsv, layout, wire, workload
 from loadsensors.gridengine.layout import Layout
 from loadsensors.gridengine.objects import Fields
+from loadsensors.gridengine.requests import Share
 from loadsensors.gridengine.wire import GLOBAL
 from loadsensors.gridengine.workload import Job
 from loadsensors.probes.devices import Devices
@@ -126,7 +127,7 @@ class Rules:
 
     def _fractions(self, job: Job) -> Iterator[str]:
         for name in filter(job.requests.__contains__, self._given):
-            wholes = {_is_whole(total) for total in self._totals(job, name)}
+            wholes = {Share.of(total).is_whole for total in self._totals(job, name)}
             if wholes == {False}:
                 yield f"A request for {name} whose total on a host is not whole is refused."
             elif False in wholes:
@@ -259,7 +260,3 @@ def _slots_on_a_host(pe: Fields, slots: int) -> Iterable[int]:
     if rule == "$pe_slots":
         return [slots]
     return [int(rule)] if rule.isdigit() else range(1, slots + 1)
-
-
-def _is_whole(total: float) -> bool:
-    return abs(total - round(total)) <= 0.05 * bool(round(total))

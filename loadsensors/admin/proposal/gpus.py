@@ -106,8 +106,8 @@ def _sites_probe(resource: Resource, rivals: list[str], cell: Cell, host: Host) 
         setting.comments.append("Setup keeps the way in which it counts.")
     if not HostIndex(hosts).find(host.name):
         setting.comments.append(
-            f"The GPUs were not seen from {host.name}. They must be NVIDIA's, and as many as {name} "
-            "says. Compare with `loadsensors probe gpu` on a GPU host."
+            f"The GPUs were not seen from {host.name}. They must be NVIDIA's, and as many as "
+            f"{name} says. Compare with `loadsensors probe gpu` on a GPU host."
         )
     if amount(resource.default):
         rivals = [*rivals, f"the default {resource.default} of {name}"]
