@@ -75,6 +75,7 @@ def _suitable(
     objections = [(each, inventory.objection(each.item, job)) for each in own]
     suitable = [each for each, objection in objections if not objection]
     if len(suitable) < min(share.amount, len(own)):  # No wait on this host would help.
+        inventory.note_misfit()
         inventory.turned_away.add(_note(job, share, suitable, own))
         why = (f"{inventory.noun} {each.item.id} {said}" for each, said in objections if said)
         raise Error("; ".join([f"{name}={share.amount} is needed, and {len(suitable)} fit", *why]))

@@ -14,7 +14,7 @@ from typing import Annotated, ClassVar, TypeVar
 
 from msgspec.structs import replace
 
-from loadsensors.claims import adoption, choosing, items
+from loadsensors.claims import adoption, choosing, failed_starts, items
 from loadsensors.claims.contract import LONGEST_WAIT, Claimer, Job, Needs, Stage
 from loadsensors.claims.counting import Counts
 from loadsensors.claims.health import Health
@@ -318,6 +318,17 @@ class Inventory(Probe, Claimer):
         with suppress(Error, OSError):  # A slow start must let no task in without a fence.
             if self.fence and self.is_present():
                 self._declare()
+
+    def note_misfit(self) -> None:
+        """A job was sent here for which too few items fit, free or not."""
+        (files.make_folder(self.site.host_dir) / f"{self.name}.misfit").touch()
+
+    def has_had_misfit(self) -> bool:
+        """Within the last three minutes."""
+        with suppress(OSError):
+            at = (self.site.host_dir / f"{self.name}.misfit").stat().st_mtime
+            return time.time() - at < failed_starts.LIFETIME
+        return False
 
     def observed(self, verdicts: list[Verdict]) -> list[Verdict]:
         """The verdicts, with what only a series of samples shows, such as an idle GPU."""

@@ -4,7 +4,6 @@ The scheduler has one value of each for a host, and cannot count the GPUs that h
 with mixed GPUs describes those that are free, or jobs would be sent to wait for a busy one.
 """
 
-import time
 from collections.abc import Callable, Iterable, Sequence
 
 from loadsensors.claims.items import State, Verdict
@@ -12,10 +11,6 @@ from loadsensors.claims.turned_away import Note
 from loadsensors.gpus import fitness
 from loadsensors.gpus.devices import Device
 from loadsensors.readings import Value
-
-#: After a job that can never fit here, so long the host describes only its least GPU. It goes on
-#: doing so while that job waits, unless another job asks for a kind of GPU.
-LEAST_MODESTY = 180.0
 
 
 def of_least(devices: Sequence[Device]) -> dict[str, Value]:
@@ -27,14 +22,16 @@ def on_offer(
     devices: Sequence[Device],
     verdicts: Sequence[Verdict],
     notes: Sequence[Note],
-    others_ask: Callable[[], bool],
+    is_modest: bool,
 ) -> dict[str, Value]:
-    """The prolog gives a job the GPUs that it asks for, so this is the best that can be had."""
+    """The prolog gives a job the GPUs that it asks for, so this is the best that can be had.
+
+    With `is_modest` it is the least, so that a job that can never fit here goes elsewhere.
+    """
     gpus = [device for device in devices if not device.profile]
     if len({(gpu.model, gpu.memory, gpu.capability) for gpu in gpus}) < 2:
         return _describe(gpus, max)
-    misfits = [time.time() - note.at for note in notes if note.can_never_fit]
-    if misfits and (min(misfits) < LEAST_MODESTY or not others_ask()):
+    if is_modest:
         return _without_model(of_least(gpus))
     items = {each.item.key: each.item for each in verdicts if each.state is State.FREE}
     choosy = [note for note in notes if note.is_choosy and not note.can_never_fit]

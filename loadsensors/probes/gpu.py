@@ -2,7 +2,7 @@ import dataclasses
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import product
 from math import inf
 from pathlib import Path
@@ -336,15 +336,16 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
     def _facts(self, verdicts: list[Verdict]) -> Iterator[Reading]:
         found = facts.of_least(self._devices)
         if self.assign:
-            others_ask = partial(self._others_ask_for_facts, {note.job for note in self._notes})
-            found = facts.on_offer(self._devices, verdicts, self._notes, others_ask)
+            found = facts.on_offer(self._devices, verdicts, self._notes, self._is_modest())
         return (Reading(self._named(fact), value) for fact, value in found.items())
 
-    def _others_ask_for_facts(self, noted: set[int]) -> bool:
+    def _is_modest(self) -> bool:
+        """For three minutes after a misfit, and then while no other job asks for a kind."""
+        if not (misfits := {note.job for note in self._notes if note.can_never_fit}):
+            return False
         names, jobs = set(map(self._named, FACTS)), self._counts.pending.get() or ()
-        return any(
-            names & job.details.requests.keys() for job in jobs if job.details.number not in noted
-        )
+        asking = {job.details.number for job in jobs if names & job.details.requests.keys()}
+        return self.has_had_misfit() or asking <= misfits
 
     def explain(self) -> Iterator[str]:
         if self._verdicts == []:
