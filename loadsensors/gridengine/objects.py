@@ -1,7 +1,7 @@
 """The text in which qconf shows hosts, queues and configurations."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from loadsensors.errors import GridEngineError
 from loadsensors.text import excerpt
@@ -9,6 +9,11 @@ from loadsensors.text import excerpt
 Fields = dict[str, str]
 #: A queue's `name=value` pairs: its default list under "", and a list for each host or group.
 Lists = dict[str, Fields]
+
+# The commas in an RSMAP such as `gpu=1(gpu0[device=/dev/nvidia0,gpu_memory=80G])` separate nothing.
+_MAP_OR_SEPARATOR = re.compile(
+    r"=\d+\((?:[^,()\[\]]|\[[^\[\]]*\])*\)|(?P<separator>,\s*(?=[\w.-]+=))"
+)
 
 
 def unexpected(what: str, text: str) -> GridEngineError:
@@ -45,10 +50,19 @@ def parse_values(text: str) -> Fields:
     """A list such as `a=1,gpu=2(GPU0 GPU1)`. A comma that no `name=` follows is part of a value."""
     if is_none(text):
         return {}
-    pairs = [item.partition("=") for item in re.split(r",\s*(?=[\w.-]+=)", text)]
+    pairs = [item.partition("=") for item in _items(text)]
     if not all(equals for _, equals, _ in pairs):
         raise unexpected("name=value pairs", text)
     return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def _items(text: str) -> Iterator[str]:
+    start = 0
+    for found in _MAP_OR_SEPARATOR.finditer(text):
+        if found["separator"]:
+            yield text[start : found.start()]
+            start = found.end()
+    yield text[start:]
 
 
 def format_values(values: Mapping[str, str]) -> str:
@@ -67,7 +81,13 @@ def format_overrides(values: Mapping[str, str]) -> str:
 
 
 def parse_lists(text: str | None) -> Lists:
-    return {where: parse_values(own) for where, own in parse_overrides(text or "NONE").items()}
+    """These are written back whole, so text that would not come out as it went in is an error."""
+    lists = {}
+    for where, own in parse_overrides(text or "NONE").items():
+        lists[where] = parse_values(own)
+        if lists[where] and len(lists[where]) != len(list(_items(own))):
+            raise unexpected("a list that has each name once", own)
+    return lists
 
 
 def format_lists(lists: Lists) -> str:

@@ -75,7 +75,8 @@ class Pushing:
         try:
             self._read_maps()
             wanted = self._wanted(renew=True)
-            self._writer.sync(wanted, also_read=[GLOBAL] if shared else [])
+            watched = [host for host, _ in self._unreadable_maps()]
+            self._writer.sync(wanted, also_read=watched + [GLOBAL] * bool(shared))
         except GridEngineError as error:
             self._elections.clear()  # Another host may take over meanwhile.
             return Push(problem=_with_cure(str(error), self._host))
@@ -86,12 +87,22 @@ class Pushing:
             p for p in shared if self._elections[p].holder and not self._elections[p].is_ours
         ]
         in_force = [key[1] for key, value in wanted.items() if self._writer.held.get(key) == value]
-        refusal = next(iter(self._writer.refusals(wanted).values()), None)
-        return Push(in_force=in_force, standby=standby, problem=refusal)
+        problems = [*self._writer.refusals(wanted).values(), *self._unreadable_maps().values()]
+        return Push(in_force=in_force, standby=standby, problem=next(iter(problems), None))
+
+    def _keys(self) -> set[Key]:
+        return {(host, name) for order in self._orders for host, name, _ in order.capacities}
+
+    def _unreadable_maps(self) -> dict[Key, str]:
+        return {
+            (host, name): reason
+            for host, name in sorted(self._keys())
+            if (reason := resource_maps.why_unreadable(name, self._writer.held_on(host)))
+        }
 
     def _read_maps(self) -> None:
         """A map's ids are the site's, and a count in its place would lose them."""
-        keys = {(host, name) for order in self._orders for host, name, _ in order.capacities}
+        keys = self._keys()
         has_map = any(resource_maps.is_map(name, self._writer.held_on(host)) for host, name in keys)
         if keys != self._read_for or (has_map and self._writer.differs(self._wanted(renew=False))):
             self._writer.read({host for host, _ in keys})

@@ -125,6 +125,23 @@ def test_a_job_gets_the_gpus_of_the_sites_map_which_follows_their_health(site):
     assert sorted(map(sorted, site.configuration())) == sorted(map(sorted, before))
 
 
+def test_ids_keep_their_masks_and_a_map_that_we_cannot_read_is_left_alone(site):
+    masked, odd = "2(GPU1:SCCScc GPU2:SccSCC)", "2(0-1:SCc 2-3:ScC)"
+    add_map(site, node1=masked, node2=odd)
+    site.setup(PUSHED)
+    for host in site.nodes:
+        site.serve(host)
+    site.loadsensors("gpus", "drain", "1", host="node1")
+    site.wait_for_capacity(gpu="1(GPU2:SccSCC)")
+    job = site.submit(HOLD, "-l", "gpu=1,h=node1")
+    assert lines(site, job, 1) == [shown(site, "node1", [2], "GPU2:SccSCC")]
+    site.loadsensors("gpus", "resume", "1", host="node1")
+    site.wait_for_capacity(gpu=masked)
+    wait_for(lambda: "cannot read" in site.load_values("node2").get("loadsensors_push", ""))
+    assert f"node2: cannot read the RSMAP gpu={odd}" in doctor(site)
+    assert site.complex_values("node2")["gpu"] == odd
+
+
 def test_each_host_of_a_parallel_job_gets_its_own_ids(site):
     uuids = [gpu.uuid for gpu in site.drivers["node2"].gpus[5:7]]
     add_map(site, node2=f"2({' '.join(uuids)})")

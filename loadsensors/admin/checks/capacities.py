@@ -32,8 +32,12 @@ def drift(checkup: Checkup) -> Iterator[Finding]:
 
 def _map(checkup: Checkup, need: Need) -> Iterator[Finding]:
     name, host, size = need.complex.name, (need.host,), need.size(checkup.cluster)
-    ids = resource_maps.whole(name, checkup.cluster.hosts[need.host].complex_values)
+    held = checkup.cluster.hosts[need.host].complex_values
     cure = "list each once, by its id or a GPU's UUID, with qconf -me HOST"
+    if unreadable := resource_maps.why_unreadable(name, held):
+        yield Finding(unreadable, cure, host)
+        return
+    ids = list(map(resource_maps.id_of, resource_maps.whole(name, held)))
     if twice := [id for id, count in Counter(ids).items() if count > 1]:
         yield Finding(f"the RSMAP {name} lists {twice[0]} twice, and we give it once", cure, host)
     if not ids and size not in (None, "0"):

@@ -106,7 +106,10 @@ class Capacities(Step):
     def _map_values(self, need: Need) -> dict[Setting, str | None]:
         """A site's ids stay. Without push, those that a service took out go back."""
         name, current = need.complex.name, self.scene.read(need.setting)
-        ids = resource_maps.whole(name, self.cluster.hosts[need.host].complex_values)
+        held = self.cluster.hosts[need.host].complex_values
+        if resource_maps.why_unreadable(name, held):
+            return {need.setting: current}
+        ids = resource_maps.whole(name, held)
         size = current or self._first_value(need) or ""
         if not ids and need.complex.is_numbered and size.isdigit():
             current = resource_maps.format(ids := list(map(str, range(int(size)))))
