@@ -12,7 +12,7 @@ import pytest
 
 from tests.packaging.tools import DisposableSite
 from tests.support.cluster import PATH, missing_requirement
-from tests.support.forks import IS_OCS
+from tests.support.forks import IS_DEBIANS
 from tests.support.licences import LicenceServer
 from tests.support.own_scripts import add_own_gpu_scripts
 from tests.support.programs import CHECKOUT, require, script, write
@@ -101,7 +101,7 @@ def start(site, page, config):
 
 
 @pytest.mark.cluster
-@pytest.mark.skipif(IS_OCS, reason="the manual shows what Son of Grid Engine prints")
+@pytest.mark.skipif(not IS_DEBIANS, reason="the manual shows what Son of Grid Engine prints")
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```console" in page.read_text()], ids=lambda page: page.name
 )

@@ -83,12 +83,14 @@ def test_the_fork_is_named_and_output_that_we_cannot_read_is_a_problem(start_clu
     site.wait_for_values(loadsensors_failing="0")
     site.submit("true", "-h")
     first, last = site.loadsensors("doctor").stdout.splitlines()
-    assert site.qconf("-help").split()[1] in first and "not been run" not in first
+    version = site.qconf("-help").split()[1].rpartition("-g")[2]  # daimh/sge's ends in a commit.
+    assert version in first and "not been run" not in first
     assert last == "0 problems found."
 
     site.count_calls()
     script(
-        site.dir / "counted/qconf", f'{FORK.bin}/qconf "$@" | sed "1s/^[A-Z]* [0-9].*/AGE 2031.1/"'
+        site.dir / "counted/qconf",
+        f'{FORK.bin}/qconf "$@" | sed "1s/^[A-Z]* r*[0-9].*/AGE 2031.1/"',
     )
     for change, problem in {
         "s/JB_submission_time>[0-9]/&x/": "expected a",

@@ -149,10 +149,21 @@ def test_a_refusal_is_one_whatever_the_exit_status(program):
         ("OCS 9.2.0\nusage:", "Open Cluster Scheduler 9.2.0", False),
         ("UGE 8.6.6\nusage:", "Univa Grid Engine 8.6.6", False),
         ("SGE 6.2u5\nusage:", "Sun Grid Engine 6.2u5", False),
+        ("SGE r273.8.1.9-262-g05d828f\nusage:", "daimh/sge 05d828f", True),
+        ("SGE r273.05d828f\nusage:", "daimh/sge 05d828f", True),
+        ("SGE r.\nusage:", "daimh/sge without a version", False),
+        ("XGE 1.0\nusage:", "XGE 1.0", False),
+        ("Our Engine v3\nusage:", 'an unknown Grid Engine ("Our Engine v3")', False),
+        ("", 'an unknown Grid Engine ("")', False),
     ],
 )
 def test_the_fork_is_named(usage, name, is_tested):
     assert (str(forks.parse(usage)), forks.parse(usage).is_tested) == (name, is_tested)
+
+
+@given(st.text())
+def test_no_version_line_stops_us(usage):
+    assert str(forks.parse(usage))
 
 
 def test_a_map_offers_the_sites_ids_that_stand_for_usable_ones():

@@ -18,7 +18,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from .cgroups import Cgroups
-from .forks import FORK, IS_OCS
+from .forks import FORK, IS_DAIMH, IS_DEBIANS, IS_OCS
 from .waiting import wait_for
 
 PATH = f"{FORK.bin}:{FORK.utilbin}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -193,6 +193,7 @@ class Cluster:
             urgency_slots="min",
             accounting_summary="FALSE",
             **(OCS_PE if IS_OCS else {"qsort_args": "NONE"}),
+            **({"enable_cpuquota": "FALSE"} if IS_DAIMH else {}),
         )
         self._load("-Ap", _edited(definition, **fields))
         self.qconf("-aattr", "queue", "pe_list", name, "all.q")
@@ -244,7 +245,8 @@ class Cluster:
 
     def submit(self, script, *qsub_args, user="alice", env=None):
         """Submit the text `script`, and return the job's id."""
-        text = f"PATH={FORK.bin}:$PATH\n" * IS_OCS + f"{script}\n"  # Else qrsh is Debian's.
+        path = "" if IS_DEBIANS else f"PATH={FORK.bin}:$PATH\n"  # Else qrsh is Debian's.
+        text = f"{path}{script}\n"
         argv = ["qsub", "-terse", "-cwd", "-j", "y", "-S", "/bin/sh", *qsub_args]
         printed = self.run(*argv, user=user, env=env, input=text).stdout
         # An array job prints ID.RANGE, and a JSV may print lines of its own.

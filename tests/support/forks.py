@@ -1,4 +1,4 @@
-"""The Grid Engine that the tests run: Debian's, or the Open Cluster Scheduler in $OCS_ROOT."""
+"""The Grid Engine that the tests run: Debian's, or the install in $OCS_ROOT or $DAIMH_ROOT."""
 
 import os
 import re
@@ -25,7 +25,9 @@ class SonOfGridEngine:
         return Path("/usr/share/gridengine/default-configuration").read_text()
 
 
-class OpenClusterScheduler:
+class Installed:
+    """Open Cluster Scheduler or daimh/sge, which are laid out alike."""
+
     def __init__(self, root):
         self.root = Path(root).resolve()
         arch = subprocess.check_output([self.root / "util/arch"], text=True).strip()
@@ -55,6 +57,8 @@ class OpenClusterScheduler:
 
 
 IS_OCS = bool(os.environ.get("OCS_ROOT"))
-FORK = OpenClusterScheduler(os.environ["OCS_ROOT"]) if IS_OCS else SonOfGridEngine()
+ROOT = os.environ.get("OCS_ROOT") or os.environ.get("DAIMH_ROOT")
+IS_DEBIANS, IS_DAIMH = not ROOT, bool(ROOT) and not IS_OCS
+FORK = Installed(ROOT) if ROOT else SonOfGridEngine()
 
 only_on_ocs = pytest.mark.skipif(not IS_OCS, reason="needs OCS_ROOT")
