@@ -3,7 +3,7 @@
 import re
 
 from loadsensors.errors import CommandError, GridEngineError
-from loadsensors.gridengine import install
+from loadsensors.gridengine import default_options, install
 from loadsensors.runtime import commands
 from loadsensors.text import excerpt
 from loadsensors.text.units import GIB
@@ -24,7 +24,7 @@ class NoRight(GridEngineError):
 def run(program: str, *arguments: str, timeout: float = TIMEOUT) -> commands.Finished:
     env = {"SGE_SINGLE_LINE": "1", "SGE_ROOT": str(install.root() or "")}
     try:
-        argv = [install.program(program), *arguments]
+        argv = [install.program(program), *arguments, *default_options.undoing(program, arguments)]
         return commands.run(argv, timeout=timeout, env=env, most_output=GIB)
     except CommandError as error:
         raise GridEngineError(str(error)) from None
@@ -42,7 +42,7 @@ def call(program: str, *arguments: str, timeout: float = TIMEOUT) -> str:
 def refusal(program: str, done: commands.Finished) -> GridEngineError:
     said = excerpt(done.stderr or done.stdout, 300) or f"exit status {done.status}"
     kind = NoRight if "neither submit nor admin" in said else GridEngineError
-    return kind(f"{program} {done.argv[1]}: {said}")
+    return default_options.blamed(program, done.stderr) or kind(f"{program} {done.argv[1]}: {said}")
 
 
 def names(option: str) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from xml.etree.ElementTree import Element
 
-from loadsensors.gridengine import client, requests, xml
+from loadsensors.gridengine import client, default_options, requests, xml
 from loadsensors.gridengine.objects import unexpected
 from loadsensors.runtime import collector
 
@@ -64,8 +64,21 @@ class Row:
 
 
 def jobs(*options: str, states: str = "prs", timeout: float = 60) -> list[Row]:
-    # -s, because a site's sge_qstat file may hide some states.
-    return parse(client.call("qstat", "-u", "*", "-s", states, *options, "-xml", timeout=timeout))
+    rows = parse(client.call("qstat", "-u", "*", "-s", states, *options, "-xml", timeout=timeout))
+    if "-g" in options or default_options.of("qstat").keys().isdisjoint(default_options.SPLITTING):
+        return rows
+    return _joined(rows, by_host="-f" in options)
+
+
+def _joined(rows: list[Row], by_host: bool) -> list[Row]:
+    """One row for each running task, or for each of its hosts."""
+    joined: dict[object, Row] = {}
+    for place, row in enumerate(rows):
+        key = place if row.is_pending else (row.number, row.tasks, by_host and row.host)
+        if earlier := joined.get(key):
+            row = replace(row if row.is_master else earlier, slots=earlier.slots + row.slots)
+        joined[key] = row
+    return list(joined.values())
 
 
 def with_deferred(rows: list[Row]) -> list[Row]:
