@@ -1,13 +1,14 @@
 """Checks a live cluster against a config. Each finding has its cure."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from loadsensors.admin.checks import capacities, cells, gpus, hosts, output, qos, settings
 from loadsensors.admin.checks.checkup import Checkup, Finding
 from loadsensors.admin.journal import journal_path
 from loadsensors.admin.waiting import Progress, report_wait, wait_for_hosts
+from loadsensors.gridengine.default_options import BadDefault
 from loadsensors.gridengine.forks import TESTED, Fork
 from loadsensors.gridengine.wire import GLOBAL
 from loadsensors.sampler import report
@@ -18,6 +19,7 @@ CHECKS: tuple[Callable[[Checkup], Iterable[Finding]], ...] = (
     settings.complexes,
     settings.other_steps,
     settings.verification,
+    settings.execd_mode,
     settings.qmasters_user,
     settings.leftovers,
     settings.defaults,
@@ -26,6 +28,7 @@ CHECKS: tuple[Callable[[Checkup], Iterable[Finding]], ...] = (
     hosts.prologs,
     hosts.troubles,
     hosts.fences,
+    hosts.delegation,
     hosts.inventories,
     cells.pools,
     gpus.models,
@@ -34,6 +37,7 @@ CHECKS: tuple[Callable[[Checkup], Iterable[Finding]], ...] = (
     capacities.pushers,
     capacities.global_probes,
     qos.orders,
+    output.defaults,
     output.parsers,
 )
 
@@ -60,7 +64,15 @@ def await_first_reports(checkup: Checkup, progress: Progress) -> None:
 
 def examine(checkup: Checkup) -> list[Finding]:
     merged: dict[tuple[str, str], tuple[str, ...]] = {}
-    for finding in (finding for check in CHECKS for finding in check(checkup)):
+    for finding in _findings(checkup):
         key = finding.problem, finding.cure
         merged[key] = merged.get(key, ()) + finding.hosts
     return [Finding(*key, hosts) for key, hosts in merged.items()]
+
+
+def _findings(checkup: Checkup) -> Iterator[Finding]:
+    for check in CHECKS:
+        try:
+            yield from check(checkup)
+        except BadDefault as error:
+            yield Finding(error.problem, error.cure)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from loadsensors.admin import casualties, installation, services
+from loadsensors.admin import casualties, installation, services, systemd_mode
 from loadsensors.admin.journal import journal_path
 from loadsensors.admin.settings import Setting
 from loadsensors.admin.step import Change, Scene, Step
@@ -53,6 +53,8 @@ class Part:
 
 def plan(config: Config | None, scene: Scene) -> list[Part]:
     """With no config, the plan for removing everything."""
+    if config:
+        systemd_mode.refuse(config, scene.cluster)
     steps = [step(scene) for step in STEPS]
     parts = [Part(s.title, s.plan(config), list(s.notes(config))) for s in steps] if config else []
     parts += [Part(step.title, step.plan_undo(config), []) for step in reversed(steps)]

@@ -25,6 +25,9 @@ PROLOG_COMPLEX = Complex(PROLOG, STRING, requestable="NO")
 #: On a host that fences: whether the service is there, to do so for the tasks of parallel jobs.
 FENCE = "loadsensors_fences_tasks"
 FENCE_COMPLEX = Complex(FENCE, BOOL, requestable="NO")
+#: On a host that fences: execd's unit if it lacks a `Delegate=yes` that it needs, or DELEGATED.
+#: It has no complex, since doctor reads it with qconf.
+DELEGATE, DELEGATED = "loadsensors_needs_delegate", "-"
 #: The total of a pushed value that has none. Left out, its last value could stay in qmaster.
 NO_LIMIT = 10**15
 

@@ -76,6 +76,8 @@ class Sensor:
             if self._upkeep.state.fences:
                 has_service = str(self._board.push != NO_SERVICE).lower()
                 values.append(wire.LoadValue(host, report.FENCE, has_service))
+                unit = self._upkeep.state.lacking_unit or report.DELEGATED
+                values.append(wire.LoadValue(host, report.DELEGATE, wire.spell_reason(unit)))
             failsafe.save(states)
         else:
             values = failsafe.load() + report.health(host, 0, 1, [str(watch.error)])

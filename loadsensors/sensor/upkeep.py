@@ -1,8 +1,10 @@
 """What the sensor does for the hooks, since it runs as root on every host that has them."""
 
+import os
+import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +14,7 @@ from loadsensors.claims.records import Records
 from loadsensors.config.model import Config
 from loadsensors.errors import Error, describe
 from loadsensors.gridengine.spool import ActiveJob
-from loadsensors.runtime import logs
+from loadsensors.runtime import delegation, logs
 from loadsensors.runtime.background import Background
 from loadsensors.runtime.loop import Loop
 from loadsensors.runtime.supervisor import Errand
@@ -20,12 +22,15 @@ from loadsensors.sensor import slave_claims
 
 LOOK_EVERY = 1.0
 RETRY_AFTER = 5.0
+ASK_SYSTEMD_EVERY = 60.0
 
 
 class HookState(NamedTuple):
     #: Why starts have failed. None on a host without hooks.
     failures: str | None = None
     fences: bool = False
+    #: execd's unit, if systemd would take jobs out of their fences.
+    lacking_unit: str | None = None
 
 
 class Upkeep:
@@ -103,5 +108,13 @@ def _tidy(config: Config, probes_here: Collection[str] | None) -> tuple[HookStat
             if not any(inventory.keeps_accounts for inventory in config.inventories()):
                 records.keep_no_ended()
         has_work = bool(_older_jobs(host_dir) or slave_claims.unclaimed(_active_jobs(), host_dir))
-        return HookState(failures, Manifest.read(host_dir).fences), has_work
+        fences = Manifest.read(host_dir).fences
+        unit = _lacking_unit(time.monotonic() // ASK_SYSTEMD_EVERY) if fences else None
+        return HookState(failures, fences, unit), has_work
     return HookState(failures), False
+
+
+@lru_cache(maxsize=1)
+def _lacking_unit(period: float) -> str | None:
+    """The sensor is in execd's unit. The answer is kept until `period` changes."""
+    return delegation.lacking_unit(os.getpid())

@@ -84,6 +84,20 @@ def fences(checkup: Checkup) -> Iterator[Finding]:
                 yield Finding(problem, START_SERVICE, (host,))
 
 
+def delegation(checkup: Checkup) -> Iterator[Finding]:
+    for host in checkup.cluster.exec_hosts if checkup.config.fenced() else ():
+        if (unit := checkup.reported(host, report.DELEGATE)) in (None, report.DELEGATED):
+            continue
+        problem = (
+            f"execd runs in {unit}, which does not show Delegate=yes. Under cgroup v1, "
+            "systemd can then take jobs out of their fences when it reloads, as in an upgrade"
+        )
+        cure = "start execd from a service that has Delegate=yes"
+        if str(unit).endswith(".service"):
+            cure = f"add Delegate=yes under [Service] with systemctl edit {unit}, and restart execd"
+        yield Finding(problem, f"{cure}, at a time when no job runs there", (host,))
+
+
 def inventories(checkup: Checkup) -> Iterator[Finding]:
     for probe in (each for each in checkup.config.inventories() if not each.is_optional):
         totals = {checkup.reported(host, f"{probe.name}_total") for host in checkup.up}

@@ -6,17 +6,27 @@ from contextlib import suppress
 
 from loadsensors.admin.checks.checkup import Checkup, Finding
 from loadsensors.errors import GridEngineError
-from loadsensors.gridengine import accounting, qstat, requests
+from loadsensors.gridengine import accounting, default_options, qstat, requests
 
 MOST_JOBS = 20
 #: A time further off than this has been misread.
 TEN_YEARS = 10 * 365 * 86400
 
 
+def defaults(checkup: Checkup) -> Iterator[Finding]:
+    for program in default_options.HIDING:
+        default_options.undoing(program, ())  # Doctor makes a finding of what this raises.
+    if path := default_options.of("qstat").get("-t"):
+        problem = f"{path} has -t, with which we can count one slot too many for a parallel job"
+        yield Finding(problem, "remove -t there; a shell alias can add it for people")
+
+
 def parsers(checkup: Checkup) -> Iterator[Finding]:
     for trial in (_jobs, _accounting):
         try:
             trial(checkup)
+        except default_options.BadDefault as error:
+            yield Finding(error.problem, error.cure)
         except GridEngineError as error:
             cure = f"report this, and that it is {checkup.cluster.fork}, to loadsensors' authors"
             yield Finding(f"cannot read Grid Engine's output: {error}", cure)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from loadsensors.admin import installation, setup
+from loadsensors.admin import installation, setup, systemd_mode
 from loadsensors.admin.checks.checkup import RUN_SETUP, Checkup, Finding
 from loadsensors.admin.steps.capacities import Capacities
 from loadsensors.admin.steps.complexes import Complexes
@@ -65,6 +65,11 @@ def other_steps(checkup: Checkup) -> Iterator[Finding]:
 def verification(checkup: Checkup) -> Iterator[Finding]:
     if objection := Verification(checkup.scene).objection(checkup.config):
         yield Finding(objection, "change it to -w n, or to -w w for a warning")
+
+
+def execd_mode(checkup: Checkup) -> Iterator[Finding]:
+    if names := systemd_mode.configurations(checkup.config, checkup.cluster):
+        yield Finding(systemd_mode.PROBLEM, systemd_mode.cure(names), tuple(names))
 
 
 def qmasters_user(checkup: Checkup) -> Iterator[Finding]:
