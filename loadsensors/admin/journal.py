@@ -35,6 +35,7 @@ class Journal:
 
     def save(self) -> None:
         if self.records:
-            files.write_record(self.path, _File(VERSION, list(self.records.values())))
+            with files.as_owner_of(self.path.parent):
+                files.write_record(self.path, _File(VERSION, list(self.records.values())))
         else:
-            self.path.unlink(missing_ok=True)
+            files.remove_as_owner(self.path)

@@ -64,12 +64,8 @@ def exists(cluster: Cluster, setting: Setting) -> bool:
 def write(cluster: Cluster, values: Values) -> None:
     """One qconf call for each store. It is read back, since qconf may exit 0 after a refusal."""
     for setting, value in values.items():
-        if setting.store == "file" and setting.name:
-            _set_line(install.required_common_dir() / setting.target, setting.name, bool(value))
-        elif setting.store == "file" and value is None:
-            (install.required_common_dir() / setting.target).unlink(missing_ok=True)
-        elif setting.store == "file":
-            files.write_whole(install.required_common_dir() / setting.target, f"{value}\n".encode())
+        if setting.store == "file":
+            _write_file(install.required_common_dir() / setting.target, setting.name, value)
     for store, (arguments, part) in _WRITERS.items():
         own = {setting: value for setting, value in values.items() if setting.store == store}
         if not own:
@@ -84,16 +80,27 @@ def write(cluster: Cluster, values: Values) -> None:
                 raise GridEngineError(f"qconf did not change {' '.join(setting).strip()}: {said}")
 
 
+def _write_file(path: Path, line: str, value: str | None) -> None:
+    if line:
+        _set_line(path, line, bool(value))
+    elif value is None:
+        files.remove_as_owner(path)
+    else:
+        with files.as_owner_of(path.parent):
+            files.write_whole(path, f"{value}\n".encode())
+
+
 def _set_line(path: Path, line: str, is_wanted: bool) -> None:
     """In place, so that the file keeps its owner, its mode and any link to it."""
     if not path.exists():
-        files.write_whole(path, b"")
+        with files.as_owner_of(path.parent):
+            files.write_whole(path, b"")
     own = line.encode()
     lines = [each for each in path.read_bytes().splitlines() if each != own] + [own] * is_wanted
-    with path.open("r+b") as file:
+    with files.as_owner_of(path), path.open("r+b") as file:
         file.truncate(file.write(b"".join(each + b"\n" for each in lines)))
     if not lines and not path.is_symlink():
-        path.unlink()
+        files.remove_as_owner(path)
 
 
 def same(one: str | None, other: str | None) -> bool:

@@ -71,7 +71,7 @@ def refuse_unsafe(config: Config) -> None:
 def apply(config: Config | None, progress: Progress) -> Iterator[Part]:
     """Yields each part once it is done."""
     lock = journal_path().with_suffix(".lock")
-    with files.locked(lock, busy="another `loadsensors setup` is running"):
+    with files.locked_as_owner(lock, busy="another `loadsensors setup` is running"):
         scene = Scene()
         unknown = {record.step for record in scene.journal.records.values()}
         if unknown := unknown - {step.key for step in STEPS}:
@@ -94,7 +94,7 @@ def apply(config: Config | None, progress: Progress) -> Iterator[Part]:
                 yield Part(step.title, changes, [])
         if not config:
             for leftover in (*lock.parent.glob("loadsensors.seats.*"), lock):
-                leftover.unlink()
+                files.remove_as_owner(leftover)
 
 
 def diff(changes: list[Change]) -> Iterator[str]:

@@ -71,7 +71,7 @@ def total(uses: Sequence[Use]) -> Total:
 
 def add(store: Path, host: str, uses: Iterable[Use], keep: float) -> None:
     """Only the host itself writes in its folder, so no lock is needed, on NFS either."""
-    with files.as_owner_of(store if store.exists() else store.parent):
+    with files.as_owner_of(store):
         folder = files.make_folder(store / host)
         for use in uses:
             with (folder / f"{_month(use.ended)}.jsonl").open("ab") as file:

@@ -50,7 +50,7 @@ def has_writer() -> bool:
     if not lock_path().exists():
         return False
     try:
-        with files.locked(lock_path(), busy="taken", shared=True):
+        with files.locked_as_owner(lock_path(), busy="taken", shared=True):
             return False
     except Error:
         return True
@@ -123,7 +123,7 @@ class Issued:
         # Last in line first: what is left at any moment is still the head of the order.
         ours.sort(key=current.__getitem__)
         qalter.send_all(qalter.calls("-ot", 0, ours))
-        self._path.unlink(missing_ok=True)
+        files.remove_as_owner(self._path)
         self._remember(_File(VERSION, {}))
         return len(ours)
 

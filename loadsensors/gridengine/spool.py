@@ -159,8 +159,7 @@ class ActiveJob:
             files.write_whole(self.note_path(name), content, durable=False)
 
     def remove_note(self, name: str) -> None:
-        with files.as_owner_of(self.job_folder):
-            self.note_path(name).unlink(missing_ok=True)
+        files.remove_as_owner(self.note_path(name))
 
     def note(self, name: str) -> bytes | None:
         with suppress(FileNotFoundError):

@@ -1,5 +1,6 @@
 """Files that several processes share: whole writes, locks, and versioned records."""
 
+import ctypes
 import fcntl
 import os
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ from loadsensors.errors import Error
 T = TypeVar("T")
 #: What one job needs in `run_dir`, with some to spare.
 LEAST_ROOM, LEAST_INODES = 32 * 1024, 8
+
+_setfsuid = ctypes.CDLL(None).setfsuid
 
 
 def write_whole(path: Path, content: bytes, *, durable: bool = True) -> None:
@@ -82,22 +85,42 @@ def locked(path: Path, busy: str | None = None, *, shared: bool = False) -> Iter
 
 @contextmanager
 def as_owner_of(path: Path) -> Iterator[None]:
-    """For root, who may have no rights on a folder that comes over NFS."""
-    own = os.geteuid()
-    os.seteuid(own or path.stat().st_uid)
+    """For root, who may have no rights on NFS. For a missing file, its folder's owner.
+
+    Only this thread changes. With `seteuid`, the other threads would lose root's rights too.
+    """
+    if os.geteuid():
+        yield
+        return
+    try:
+        owner = path.stat().st_uid
+    except FileNotFoundError:
+        owner = (path := path.parent).stat().st_uid
+    before = _setfsuid(owner)
     try:
         yield
+    except PermissionError as error:
+        if owner == 0:
+            cure = f"If NFS squashes root, chown {path.absolute()} to Grid Engine's admin user"
+            error.strerror = f"{error.strerror}. {cure}"
+        raise
     finally:
-        os.seteuid(own)
+        _setfsuid(before)
 
 
 @contextmanager
-def locked_as_owner(path: Path, busy: str | None = None) -> Iterator[None]:
+def locked_as_owner(path: Path, busy: str | None = None, *, shared: bool = False) -> Iterator[None]:
     """A lock in a folder of the admin user's, who must be able to take it after root."""
     with ExitStack() as stack:
-        with as_owner_of(path.parent):
-            stack.enter_context(locked(path, busy))
+        with as_owner_of(path):
+            stack.enter_context(locked(path, busy, shared=shared))
         yield
+
+
+def remove_as_owner(path: Path) -> None:
+    """From a folder of the admin user's. The file need not be there."""
+    with as_owner_of(path.parent):
+        path.unlink(missing_ok=True)
 
 
 class _Versioned(msgspec.Struct):

@@ -40,6 +40,7 @@ def _write(zeros: tuple[LoadValue, ...]) -> None:
     if not Path("execd.pid").exists():
         return  # Started by hand.
     try:
-        files.write_whole(FILE, b"".join(zero.line() for zero in zeros))
+        with files.as_owner_of(FILE.parent):
+            files.write_whole(FILE, b"".join(zero.line() for zero in zeros))
     except OSError as error:
         logs.warning("cannot save the fail-safe values", reason=describe(error))

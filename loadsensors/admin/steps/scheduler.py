@@ -7,6 +7,7 @@ from loadsensors.admin.waiting import Progress
 from loadsensors.config import membership
 from loadsensors.config.model import Config
 from loadsensors.gridengine import overrides, priorities
+from loadsensors.runtime import files
 
 #: Each setting's value, as qconf prints it, and what any other does.
 NEEDED = {
@@ -66,7 +67,7 @@ class Scheduler(Step):
                 priorities.Promotions().take_back()
                 if mode != "replace":
                     overrides.Issued().take_back()
-                    overrides.lock_path().unlink()
+                    files.remove_as_owner(overrides.lock_path())
         super().undo(config, changes, progress)
 
     def _for_promotion(self, config: Config) -> dict[Setting, str]:
