@@ -53,6 +53,9 @@ class Cluster:
     As at most real sites, the nodes are neither admin hosts nor submit hosts.
     """
 
+    #: Not $TMPDIR, which the cluster's users may be unable to reach.
+    parent_dir = "/tmp"
+
     def __init__(
         self,
         nodes=2,
@@ -76,8 +79,7 @@ class Cluster:
         self._unreachable = set()
 
     def __enter__(self):
-        # Not $TMPDIR, which the cluster's users may be unable to reach.
-        self.dir = Path(tempfile.mkdtemp(prefix="ge-", dir="/tmp"))
+        self.dir = Path(tempfile.mkdtemp(prefix="ge-", dir=self.parent_dir))
         self.root = self.dir / "root"
         self.common = self.root / "default" / "common"
         self.home = self.dir / "home"
