@@ -122,7 +122,9 @@ def install(prefix, checkout=CHECKOUT):
     # From a copy, because a build writes into its source, and several may run at once.
     source = prefix / "source"
     for part in ("loadsensors", "agent"):
-        shutil.copytree(checkout / part, source / part, ignore=shutil.ignore_patterns("*.pyc"))
+        shutil.copytree(
+            checkout / part, source / part, ignore=shutil.ignore_patterns("__pycache__")
+        )
     for part in ("setup.py", "setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(checkout / part, source)
     add_to_install(prefix, source)
