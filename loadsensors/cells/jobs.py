@@ -1,11 +1,10 @@
 """How a job asks for cells, and how the JSV rewrites that for the scheduler and the server."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from loadsensors.cells import picking
+from loadsensors.cells import conditions, picking
 from loadsensors.cells.model import Ask
 from loadsensors.cells.picking import Layout, Wish
 from loadsensors.cells.pools import Pool
@@ -26,7 +25,7 @@ MARK = "LOADSENSORS_CELLS"
 #: With a pool's name: which of its cells the job gets. The context would be the natural place,
 #: but Grid Engine cannot read back every context that it has written.
 NOTE = "LOADSENSORS_ASK_"
-ANY, IDS, LEASE = "any", "ids:", "lease:"
+ANY, IDS, SETS, LEASE = "any", "ids:", "sets:", "lease:"
 Items = dict[str, str | None]
 
 
@@ -145,6 +144,8 @@ def wanted(name: str, pool: Pool, job: JobDetails) -> Ask | str | None:
         return ask
     if not job.marks.get(MARK) and not _books_each(name, pool, ask.count or 0):
         raise Refused("qalter -v has dropped the note of which cells it wants; submit it again")
+    if note.startswith(SETS):
+        return Ask(set=note.removeprefix(SETS), where=ask.where)
     return Ask(ids=(note.removeprefix(IDS),)) if note.startswith(IDS) else ask
 
 
@@ -209,15 +210,20 @@ def rewrite(
         if names.is_among(hard) or is_now or is_array:
             raise Refused(f"{names.lease} serves one job, and goes without {name} and {names.ids}")
         return _with_lease(name, hard, lease, server)
+    if where := _where(names, hard):
+        # A colon would shift the columns of Son of Grid Engine's accounting.
+        hard[names.where] = "+".join(conditions.spell(where)).replace(":", "%3A")
+    sets = _take_sets(names, layout, hard, where)
     ids = _named(names, layout, hard, is_resubmitted)
-    if not ids and name not in hard and names.where not in hard and not is_now:
+    if not (ids or sets or where or is_now or name in hard):
         return ANY
 
-    count = _count(name, hard[name]) if name in hard else len(ids) or 1
-    ask = Ask(ids=ids or None, count=None if ids else count, where=_where(names, hard))
+    named = sets.count if sets else len(ids)
+    count = _count(name, hard[name]) if name in hard else named or 1
+    ask = sets.ask if sets else Ask(ids=ids or None, count=None if ids else count, where=where)
     wish = layout.wish(ask) if layout else None
-    if ids and count != len(ids):
-        raise Refused(f"{name}={hard[name]} does not agree with the {len(ids)} ids")
+    if named and count != named:
+        raise Refused(f"{name}={hard[name]} does not agree with the {named} ids")
     if is_now:
         if is_array:
             raise Refused(f"{names.now} serves one job, and not an array")
@@ -227,6 +233,8 @@ def rewrite(
     hard[name] = str(count)
     if layout and wish:
         hard |= server.turn_requests(layout, wish)
+    if sets:
+        return f"{SETS}{sets.ask.set}"
     if not ids:
         return None if is_resubmitted else ANY
     if layout and _books_each(name, layout.pool, count):
@@ -240,17 +248,26 @@ def _with_lease(pool: str, hard: Items, lease: str, server: Server) -> str:
     return LEASE + lease
 
 
+def _take_sets(
+    names: PoolNames, layout: Layout | None, hard: Items, where: dict[str, str]
+) -> Wish | None:
+    """Takes a choice between several sets off the job. A single set is turned into its ids."""
+    if names.set not in hard:
+        return None
+    if names.ids in hard or not layout:
+        raise Refused(f"{names.set} needs a pool with sets, and goes without {names.ids}")
+    wish = layout.wish(Ask(set=hard.pop(names.set) or "", where=where))
+    if wish.is_exact:
+        hard[names.ids] = ranges.fold(layout.cells(wish.eligible))
+    return None if wish.is_exact else wish
+
+
 def _named(
     names: PoolNames, layout: Layout | None, hard: Items, is_resubmitted: bool
 ) -> tuple[str, ...]:
     """Takes the requests that name cells off the job."""
     by_hand = {cell: hard[each] for each in hard if (cell := names.cell_of(each)) is not None}
-    if names.set in hard:
-        if names.ids in hard or not layout:
-            raise Refused(f"{names.set} needs a pool with sets, and goes without {names.ids}")
-        written = list(layout.cells(layout.wish(Ask(set=hard.pop(names.set) or "")).eligible))
-    else:
-        written = [hard.pop(names.ids) or ""] if names.ids in hard else [*by_hand] * is_resubmitted
+    written = [hard.pop(names.ids) or ""] if names.ids in hard else [*by_hand] * is_resubmitted
     ids = (layout.known if layout else picking.expand)(written) if written else ()
     if by_hand and by_hand != dict.fromkeys(ids, "1"):
         raise Refused(f"ask for particular cells with -l {names.ids}=ID+ID")
@@ -260,12 +277,10 @@ def _named(
 def _where(names: PoolNames, requests: Mapping[str, str | None]) -> dict[str, str]:
     if names.where not in requests:
         return {}
-    pairs = [
-        re.split("[:=]", each, maxsplit=1) for each in (requests[names.where] or "").split("+")
-    ]
-    if any(len(pair) != 2 for pair in pairs) or len(dict(pairs)) != len(pairs):
-        raise Refused(f"{names.where} takes KEY:VALUE+KEY:VALUE, with each key once")
-    return dict(pairs)
+    try:
+        return conditions.parse(conditions.split(requests[names.where] or "", "+", "=:"), "=:")
+    except Refused as error:
+        raise Refused(f"{names.where}: {error}") from None
 
 
 def _is_true(name: str, text: str | None) -> bool:

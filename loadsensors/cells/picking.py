@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import lru_cache, reduce
 from operator import or_
 
+from loadsensors.cells import conditions
 from loadsensors.cells.model import Ask
 from loadsensors.cells.pools import Pool
 from loadsensors.errors import Refused
@@ -30,6 +31,11 @@ class Wish:
     contiguous: bool
     text: str
     ask: Ask
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it names its cells, by their ids or as one set."""
+        return self.ask.count is None and self.eligible.bit_count() == self.count
 
     def among(self, sets: Iterable[int]) -> tuple[int, ...]:
         """Those that would do, in their order."""
@@ -132,8 +138,10 @@ class Layout:
         if [ask.count, ask.ids, ask.set].count(None) != 2:
             raise Refused("ask for one of: a count, ids, or a set")
         eligible = self._matching(ask.where)
-        where = "".join(f" with {key}={value}" for key, value in ask.where.items())
+        where = "".join(f" with {each}" for each in conditions.spell(ask.where))
         contiguous = self.pool.contiguous or ask.contiguous
+        if ask.set is not None and "|" in ask.set and ask.set not in self._sets:
+            return self._any_of_sets(ask, eligible, where)
         if ask.count is None:
             exact = self._exact(ask)
             if contiguous and ask.set is None and not _is_run(exact):
@@ -166,12 +174,24 @@ class Layout:
             raise Refused(f"the pool {self.name} can never give {text}: it has {has}")
         return wish
 
+    def _any_of_sets(self, ask: Ask, eligible: int, where: str) -> Wish:
+        names = dict.fromkeys(name.strip() for name in (ask.set or "").split("|"))
+        sets, text = list(map(self._set, names)), excerpt(" or ".join(names))
+        if len(sizes := {cells.bit_count() for cells in sets}) > 1:
+            raise Refused(f"{text}: these sets must all have the same number of cells")
+        if not (choices := tuple(cells for cells in sets if cells & eligible == cells)):
+            raise Refused(f"{text}: none of these sets has only cells{where}")
+        return Wish(sizes.pop(), reduce(or_, choices), choices, False, text + where, ask)
+
+    def _set(self, name: str) -> int:
+        if name not in self._sets:
+            hint = suggest(name, self._sets)
+            raise Refused(f'the pool {self.name} has no set "{excerpt(name, 60)}"{hint}')
+        return self._sets[name]
+
     def _exact(self, ask: Ask) -> int:
         if ask.set is not None:
-            if ask.set not in self._sets:
-                hint = suggest(ask.set, self._sets)
-                raise Refused(f'the pool {self.name} has no set "{excerpt(ask.set, 60)}"{hint}')
-            return self._sets[ask.set]
+            return self._set(ask.set)
         exact = self.mask(self.known(ask.ids or ()))
         if self._sets and exact not in self._sets.values():
             names = excerpt(", ".join(self._sets))
@@ -185,10 +205,8 @@ class Layout:
                 raise Refused(
                     f'no cell has an attribute "{excerpt(key, 60)}"{suggest(key, self._having)}'
                 )
-            if value not in self._having[key]:
-                values = excerpt(", ".join(self._having[key]))
-                raise Refused(f"no cell has {key}={excerpt(value, 60)}; there are: {values}")
-            eligible &= self.mask(self._having[key][value])
+            values = conditions.matching(key, value, having := self._having[key])
+            eligible &= self.mask(cell for own in values for cell in having[own])
         return eligible
 
     def _nearest(self, cell: str) -> str:

@@ -1,9 +1,11 @@
 from itertools import combinations, pairwise
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from loadsensors.cells import conditions, jobs
 from loadsensors.cells.model import Ask
 from loadsensors.cells.picking import Layout
 from loadsensors.cells.pools import Pool
@@ -151,3 +153,80 @@ def test_an_unknown_id_names_the_nearest_known_one(written, nearest):
 )
 def test_commas_plus_signs_spaces_and_ranges_all_separate(written):
     assert PLAIN.known(written) == ("c001", "c002", "c004")
+
+
+MIXED = layout(
+    "c[1-4]",
+    attributes={
+        "c1": {"rev": "2", "fw": "v1.9", "ram": "512M", "side": "left", "use": "a,b"},
+        "c2": {"rev": "10", "fw": "v1.10", "ram": "2G", "side": "right", "use": "a|b"},
+        "c3": {"rev": "1.5", "fw": "v2.0", "ram": "16G", "side": "top", "use": ">x"},
+        "c4": {"rev": "unknown", "use": "ts1:7007"},
+    },
+)
+
+
+def eligible(text):
+    where = conditions.parse(conditions.split(text))
+    assert conditions.parse(conditions.spell(where)) == where
+    return fold(MIXED.cells(MIXED.wish(Ask(count=1, where=where)).eligible))
+
+
+@pytest.mark.parametrize(
+    ("text", "cells"),
+    {
+        "rev>=2": "c[1-2]",
+        "rev > 2": "c2",
+        "rev>1,rev<=2": "c[1,3]",
+        "fw>v1.9": "c[2-3]",
+        "ram>=1G": "c[2-3]",
+        "side=left|top": "c[1,3]",
+        "side=left | right,rev<10": "c1",
+        "use=a,b": "c1",
+        "use=a%2Cb": "c1",
+        "use=a|b": "c2",
+        "use=>x": "c3",
+        "use=ts1:7007": "c4",
+    }.items(),
+)
+def test_a_condition_compares_or_offers_alternatives(text, cells):
+    assert eligible(text) == cells
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    {
+        "rev>10": "no cell has rev>10; there are: 2, 10",
+        "side=left|rihgt": "no cell has side=rihgt",
+        "side=left,side=top": r"write side=A\|B",
+        "rev": "such as board=a or rev>=2",
+        "rev>=": "no cell has",
+    }.items(),
+)
+def test_a_condition_that_no_cell_meets_is_refused(text, words):
+    with pytest.raises(Refused, match=words):
+        eligible(text)
+
+
+def test_either_of_two_sets_will_do():
+    assert offers(SETS, set="right|left") == ["e[5-8]", "e[1-4]"]
+    assert offers(SETS, "e[2-8]", set="left|right") == ["e[5-8]"]
+    assert offers(SETS, set="left|right", where={"board": "a"}) == ["e[1-4]"]
+    with pytest.raises(Refused, match="same number of cells"):
+        offers(SETS, set="left|whole")
+
+
+@pytest.mark.parametrize(
+    ("written", "passed_on"),
+    {
+        "rev:2": "rev=2",
+        "side:left|top+rev>=2": "side=left|top+rev>=2",
+        "use:ts1:7007": "use=ts1%3A7007",
+    }.items(),
+)
+def test_a_job_goes_on_without_a_colon_in_its_request(written, passed_on):
+    hard, asks = {"cells_where": written}, []
+    server = SimpleNamespace(turn_requests=lambda _, wish: asks.append(wish) or {})
+    jobs.rewrite("cells", MIXED, hard, False, server)
+    assert hard["cells_where"] == passed_on
+    assert MIXED.wish(jobs.asked_in(jobs.PoolNames("cells"), hard)).eligible == asks[0].eligible

@@ -46,7 +46,7 @@ def test_attributes_sets_and_cells_now(site):
     assert site.runs("-l", "rack_set=high", script="echo $SGE_HGR_rack") == "r3 r4"
     for request, words in {
         "cells=1,cells_where=bord:a": 'did you mean "board"',
-        "cells=1,cells_where=a": "KEY:VALUE",
+        "cells=1,cells_where=a": "such as board=a",
         "rack_set=hihg": 'did you mean "high"',
         "cells_ids=c3,cells_now=true": f"c3 is leased to job {first}.1",
     }.items():

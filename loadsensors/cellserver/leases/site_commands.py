@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from loadsensors.cells import conditions
 from loadsensors.cells.model import CellState, Lease
 from loadsensors.cells.picking import Layout
 from loadsensors.cellserver.leases.line import Place
@@ -43,8 +44,8 @@ async def offers(pool: PoolState, place: Place) -> tuple[int, ...]:
         pool.settings.offers,
         LOADSENSORS_OWNER=place.owner,
         LOADSENSORS_COUNT=str(wish.count),
-        LOADSENSORS_WHERE=",".join(f"{key}={value}" for key, value in wish.ask.where.items()),
-        LOADSENSORS_IDS="" if wish.ask.count else " ".join(pool.layout.cells(wish.eligible)),
+        LOADSENSORS_WHERE=",".join(conditions.spell(wish.ask.where)),
+        LOADSENSORS_IDS=" ".join(pool.layout.cells(wish.eligible)) if wish.is_exact else "",
     )
     return place.wish.among(parse_offers(done.checked().stdout, pool.layout))
 

@@ -12,7 +12,7 @@ from aiohttp import web
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from loadsensors.cells import picking
+from loadsensors.cells import conditions, picking
 from loadsensors.cells.model import (
     DEFAULT_SECONDS,
     TIME_TO_SUBMIT,
@@ -106,7 +106,7 @@ class LeaseRoutes:
 
     async def _offers(self, request: web.Request) -> web.Response:
         pool, query = self._pool_of(request), query_of(request, _OffersQuery)
-        where = {key: value for key, _, value in (each.partition("=") for each in query.where)}
+        where = conditions.parse(query.where)
         ask = Ask(count=query.count, ids=query.ids, set=query.set, where=where)
         wish = pool.layout.wish(replace(ask, contiguous=query.contiguous))
         if query.start and query.start > self._rules.now():

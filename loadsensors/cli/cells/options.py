@@ -14,6 +14,7 @@ from typing import Any, TypedDict
 
 import click
 
+from loadsensors.cells import conditions
 from loadsensors.cells.client import Client
 from loadsensors.cells.model import MOST_SECONDS, Lease
 from loadsensors.cli.common import config_option, parsed, print_json
@@ -107,9 +108,14 @@ from_option = click.option(
 def with_which(command: Command) -> Command:
     @click.option("--count", type=int, help="Any this many.")
     @click.option("--ids", multiple=True, help="Exactly these, such as c007+c[010-012].")
-    @click.option("--set", "named_set", metavar="NAME", help="One of the pool's sets.")
     @click.option(
-        "--where", multiple=True, metavar="KEY=VALUE", help="Only cells with this attribute."
+        "--set", "named_set", metavar="NAME", help="One of the pool's sets, or 'A|B' for either."
+    )
+    @click.option(
+        "--where",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="Only such cells: board=a, 'board=a|b' or 'rev>=2'.",
     )
     @wraps(command)
     def wrapper(
@@ -121,10 +127,7 @@ def with_which(command: Command) -> Command:
     ) -> None:
         if [count, ids or None, named_set].count(None) != 2:
             raise click.UsageError("give one of --count, --ids and --set")
-        pairs = [each.partition("=") for text in where for each in text.split(",")]
-        filters = {key.strip(): value.strip() for key, equals, value in pairs if equals}
-        if len(filters) != len(pairs):
-            raise click.UsageError("--where takes KEY=VALUE, with each key once")
+        filters = conditions.parse(each for text in where for each in conditions.split(text))
         command(which=Which(count=count, ids=ids or None, set=named_set, where=filters), **rest)
 
     return wrapper
