@@ -31,6 +31,10 @@ class NotFound(Error):
     """There is no such pool or lease."""
 
 
+class LeaseLost(Error):
+    """A lease has ended, or may have, while a program was using its cells."""
+
+
 class Unavailable(Error):
     """A server cannot be reached, or cannot work now."""
 

@@ -2,20 +2,20 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import quote
 
-from loadsensors.cells import jobs
+from loadsensors.cells import cells_file, jobs
 from loadsensors.cells.jobs import PoolNames
 from loadsensors.cells.model import Arrival, Ask, Attempt, Ending, Lease, PoolView, ReserveFor
 from loadsensors.cells.picking import Layout, Wish
 from loadsensors.cells.pools import Pool
 from loadsensors.claims import Claimer, Grant, Job, Needs, SharedPool, Submission
-from loadsensors.errors import Error, NotFound, Refused
+from loadsensors.errors import Error, NotFound, Refused, Unavailable
 from loadsensors.gridengine import processes, restarts
 from loadsensors.gridengine.hosts import this_host
 from loadsensors.gridengine.wire import granted_variable
@@ -25,6 +25,8 @@ from loadsensors.text.units import parse_seconds
 
 if TYPE_CHECKING:
     from loadsensors.cells.transport import Transport
+
+T = TypeVar("T")
 
 LEASE = "LOADSENSORS_LEASE"
 #: Two slow calls of the JSV at once block qstat.
@@ -58,7 +60,7 @@ class CellClaimer(Claimer):
             names = PoolNames(name)
             consumables = name, names.tasks, *map(names.cell, jobs.cells_with_consumables(pool))
             shared[name] = SharedPool(
-                consumables, pool.hosts or (), names.host, names.where, names.turn
+                consumables, pool.hosts or (), names.host, names.free_texts, names.turn
             )
         needs = Needs(gives=tuple(shared), jsv=True, hosts=(), mark=jobs.MARK, pools=shared)
         return needs if shared else None
@@ -66,7 +68,8 @@ class CellClaimer(Claimer):
     def submit(self, submission: Submission) -> None:
         """A job for a pool that has left the config is rewritten too, so that it waits."""
         changes, server = submission.variables, _Server(self.connect, submission)
-        changes |= {jobs.MARK: None, LEASE: None}  # `qsub -V` may have brought another job's.
+        # `qsub -V` may have brought another job's.
+        changes |= {jobs.MARK: None, LEASE: None, cells_file.VARIABLE: None}
         for names in map(PoolNames, dict.fromkeys([*self.pools, *submission.pools])):
             changes |= {granted_variable(names.pool): None, names.note: None}
             if names.is_among(submission.soft):
@@ -79,6 +82,8 @@ class CellClaimer(Claimer):
                 if hard is submission.for_slaves:
                     raise Refused("cells belong to the whole job, not to its slave tasks")
                 layout = self._layouts.get(names.pool)
+                self._check_owner(names.pool, submission.owner)
+                jobs.restore_lease(names, hard, submission.inherited.get(names.note, ""))
                 note = jobs.rewrite(names.pool, layout, hard, submission.is_array, server)
                 self._check_limits(names, hard, submission)
                 if hard is submission.for_master:
@@ -94,16 +99,21 @@ class CellClaimer(Claimer):
         """Raises Busy once the server has parked the job."""
         transport = self.connect(HOOK_TIMEOUT, HOOK_PATIENCE)
         restarted = job.spool.environment().get(restarts.VARIABLE, "")
-        target = (
-            f"/v1/jobs/{job.key}/claim?restarted={quote(restarted[:1])}&wait={job.time_left:.0f}"
+        query = f"restarted={quote(restarted[:1])}&wait={job.time_left:.0f}&file=true"
+        told = transport.call(
+            "POST", f"/v1/jobs/{job.key}/claim?{query}", dict[str, str], _attempt(job)
         )
-        told = transport.call("POST", target, dict[str, str], _attempt(job))
+        content = told.pop(cells_file.VARIABLE, "")
         ours = {LEASE, restarts.VARIABLE, *map(granted_variable, self.pools)}
         for name, value in told.items():
             if value and not (name in ours and re.fullmatch(r"[\w. -]+", value, re.ASCII)):
                 what = excerpt(name, 60)
                 raise Error(f"the cell server set {what} to what no pool here could give")
-        return Grant(variables={name: value for name, value in told.items() if name in ours})
+        variables = {name: value for name, value in told.items() if name in ours}
+        if content:
+            path = job.spool.leave_private_note("cells", f"{content}\n".encode())
+            variables[cells_file.VARIABLE] = str(path)
+        return Grant(variables=variables)
 
     def release(self, job: Job, ids: Sequence[str]) -> None:
         given = job.spool.environment()
@@ -114,6 +124,11 @@ class CellClaimer(Claimer):
             transport.call("POST", f"/v1/jobs/{job.key}/release", type(None), ending)
         except Error as error:  # The server will find out itself.
             logs.warning("cells not released", job=job.key, reason=str(error))
+
+    def _check_owner(self, pool: str, owner: str) -> None:
+        is_bound = pool in self.pools and not self.is_manager(owner)
+        if is_bound and (reason := self.pools[pool].why_closed_to(owner, pool)):
+            raise Refused(reason)
 
     def _check_limits(self, names: PoolNames, hard: jobs.Items, submission: Submission) -> None:
         if names.pool in self.pools and not self.is_manager(submission.owner):
@@ -133,44 +148,92 @@ class _Server:
     leases: dict[str, str] = field(default_factory=dict)
     takes_turns: dict[str, bool] = field(default_factory=dict)
 
-    def quota_use(self, lease_id: str) -> int:
+    def lease_requests(self, pool: str, lease_id: str) -> jobs.Items:
+        job, names = self.job, PoolNames(pool)
         if not re.fullmatch(r"\w{1,60}", lease_id, re.ASCII):
             raise Refused(f'"{excerpt(lease_id, 60)}" is not the id of a lease')
-        with closing(self.connect(JSV_TIMEOUT, 0)) as transport:
-            lease = transport.call("GET", f"/v1/leases/{lease_id}", Lease)
-            pool = transport.call("GET", f"/v1/pools/{lease.pool}?cells=false", PoolView)
-        return len(lease.cells) if pool.has_quota else 0
+        lease = self._call("GET", f"/v1/leases/{lease_id}", Lease)
+        if job.is_array and not lease.keep:
+            raise Refused(f"{names.lease} serves one job, unless the lease was made with --keep")
+        # A resource quota set must see the cells. The scheduler then offers them to each job ahead.
+        has_quota = self._call("GET", f"/v1/pools/{lease.pool}?cells=false", PoolView).has_quota
+        requests: jobs.Items = {pool: str(len(lease.cells))} if has_quota else {}
+        if lease.keep or lease.state == "booked":
+            self._require_turns(names, lease_id)
+        if (lease.keep or lease.was_booked or lease.state == "booked") and self._can_take_turns:
+            requests |= self._turn_requests(pool, lease_id, if_in_doubt=True)
+        return requests
 
     def reserve(self, pool: str, ask: Ask) -> str:
         if pool not in self.leases:
-            with closing(self.connect(RESERVE_TIMEOUT, 0)) as transport:
-                target, asked = f"/v1/pools/{pool}/submissions", ReserveFor(self.job.owner, ask)
-                self.leases[pool] = transport.call("POST", target, Lease, asked).id
+            asked = ReserveFor(self.job.owner, ask, _longest_run(self.job), self.job.queues)
+            target = f"/v1/pools/{pool}/submissions"
+            self.leases[pool] = self._call("POST", target, Lease, asked, RESERVE_TIMEOUT).id
         return self.leases[pool]
 
     def turn_requests(self, layout: Layout, wish: Wish) -> jobs.Items:
-        job, names = self.job, PoolNames(layout.name)
-        # A job in an advance reservation can book only what that has reserved.
-        if not job.has_turns or not job.number or job.is_in_reservation:
+        if not self._can_take_turns:
             return {}
-        if layout.name not in self.takes_turns:
-            self.takes_turns[layout.name] = self._announce(layout, wish)
-        if not self.takes_turns[layout.name]:
+        is_countable = jobs.is_countable(layout.name, layout.pool, wish)
+        return self._turn_requests(layout.name, wish.ask, if_in_doubt=not is_countable)
+
+    def reserved(self, pool: str, ask: Ask) -> Collection[str] | None:
+        if not self.job.reservation:
+            return None
+        target = f"/v1/pools/{pool}/reservations/{self.job.reservation}"
+        try:
+            return self._call("POST", target, list[str], ask)
+        except NotFound:  # qmaster will say that there is none, or the server is an earlier one.
+            return None
+        except Unavailable:
+            if ask.ids:  # It might wait for ever.
+                raise
+            return None
+
+    @property
+    def _can_take_turns(self) -> bool:
+        # A job in an advance reservation sees only the values from when that was made.
+        return bool(self.job.has_turns and self.job.number and not self.job.reservation)
+
+    def _require_turns(self, names: PoolNames, lease_id: str) -> None:
+        cannot = f"the job cannot wait for its turn on the lease {lease_id}"
+        if self.job.reservation or names.host in (self.job.for_master or ()):
+            raise Refused(f"{cannot} with -ar, or in the scope of its master task")
+        if not self.job.has_turns:
+            raise Refused(f"{cannot} until an administrator runs `loadsensors setup --apply`")
+
+    def _turn_requests(self, pool: str, ask: Ask | str, if_in_doubt: bool) -> jobs.Items:
+        job, names = self.job, PoolNames(pool)
+        if pool not in self.takes_turns:
+            self.takes_turns[pool] = self._announce(pool, ask, if_in_doubt)
+        if not self.takes_turns[pool]:
             return {}
         requests: jobs.Items = {names.turn: jobs.turn_request(job.number)}
         return requests | {names.tasks: "1"} if job.tasks > 1 else requests
 
-    def _announce(self, layout: Layout, wish: Wish) -> bool:
+    def _announce(self, pool: str, ask: Ask | str, if_in_doubt: bool) -> bool:
         """Whether the job must take turns. Only the server knows of bookings."""
         job = self.job
-        arrival = Arrival(job.number, job.owner, wish.ask, _longest_run(job), job.tasks)
+        arrival = Arrival(job.number, job.owner, ask, _longest_run(job), job.tasks, job.queues)
         try:
-            with closing(self.connect(JSV_TIMEOUT, 0)) as transport:
-                return transport.call("POST", f"/v1/pools/{layout.name}/arrivals", bool, arrival)
+            return self._call("POST", f"/v1/pools/{pool}/arrivals", bool, arrival)
         except NotFound:  # A server of an earlier release would never give it a turn.
             return False
+        except Refused:
+            raise
         except Error:
-            return not jobs.is_countable(layout.name, layout.pool, wish)
+            return if_in_doubt
+
+    def _call(
+        self,
+        method: str,
+        target: str,
+        answer: type[T],
+        body: object = None,
+        timeout: float = JSV_TIMEOUT,
+    ) -> T:
+        with closing(self.connect(timeout, 0)) as transport:
+            return transport.call(method, target, answer, body)
 
 
 def _longest_run(submission: Submission) -> float | None:

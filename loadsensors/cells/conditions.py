@@ -14,7 +14,7 @@ from loadsensors.text import excerpt
 from loadsensors.text.units import parse_number, parse_size
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
-_COMPARISON = re.compile(r"([<>]=?)\s*([^&]+)")
+_COMPARISON = re.compile(r"([<>]=?)\s*([^&=].*)")
 
 
 def split(text: str, separator: str = ",", equals: str = "=") -> list[str]:

@@ -1,6 +1,6 @@
 """How a job asks for cells, and how the JSV rewrites that for the scheduler and the server."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -71,6 +71,10 @@ class PoolNames:
     def note(self) -> str:
         return NOTE + variable_suffix(self.pool)
 
+    @property
+    def free_texts(self) -> tuple[str, ...]:
+        return self.ids, self.set, self.where
+
     def cell(self, cell: str) -> str:
         return f"{self.pool}.{cell}"
 
@@ -89,10 +93,9 @@ def cells_with_consumables(pool: Pool) -> tuple[str, ...]:
 def complexes(name: str, pool: Pool) -> Iterator[Complex]:
     """Besides the three of the pool's probe."""
     names = PoolNames(name)
-    yield from (Complex(names.ids, STRING), Complex(names.lease, STRING), Complex(names.host, BOOL))
-    yield from (Complex(names.set, STRING), Complex(names.now, BOOL))
-    # This one stays on the job. It differs from global's value, and so always matches.
-    yield Complex(names.where, STRING, relation="!=")
+    yield from (Complex(names.lease, STRING), Complex(names.host, BOOL), Complex(names.now, BOOL))
+    # These stay on a job or an advance reservation. They differ from global's value, and so match.
+    yield from (Complex(own, STRING, relation="!=") for own in names.free_texts)
     yield Complex(names.turn, ValueType.RESTRING)
     yield Complex(names.tasks, consumable=True, per="job")
     for cell in cells_with_consumables(pool):
@@ -111,6 +114,11 @@ def is_countable(name: str, pool: Pool, wish: Wish) -> bool:
 def books_cells(name: str, job: JobDetails) -> bool:
     """Whether it asks the scheduler for the consumable of each cell."""
     return any(map(PoolNames(name).cell_of, job.requests))
+
+
+def counted(name: str, job: JobDetails) -> int:
+    """How many of the pool's count it asks the scheduler for."""
+    return int(job.requests[name].amount) if name in job.requests else 0
 
 
 def turn_request(number: int) -> str:
@@ -140,6 +148,8 @@ def wanted(name: str, pool: Pool, job: JobDetails) -> Ask | str | None:
     if note.startswith(LEASE):
         return note.removeprefix(LEASE)
     ask = asked_in(names, requests)
+    if not ask and job.reservation and names.host in requests and note.startswith(IDS):
+        return Ask(ids=(note.removeprefix(IDS),))  # Its reservation has no count to ask for.
     if not ask or ask.ids or names.host not in requests:
         return ask
     if not job.marks.get(MARK) and not _books_each(name, pool, ask.count or 0):
@@ -179,15 +189,17 @@ def _note(names: PoolNames, job: JobDetails) -> str:
 class Server(Protocol):
     """What a rewrite needs to ask of the cell server."""
 
-    def quota_use(self, lease_id: str) -> int:
-        """How many cells a resource quota set must see, if one limits the pool. The scheduler
-        then offers as many to every job ahead."""
+    def lease_requests(self, pool: str, lease_id: str) -> Items:
+        """What a job on this lease asks of the scheduler: a turn, or a count for the quotas."""
 
     def reserve(self, pool: str, ask: Ask) -> str:
         """The lease's id."""
 
     def turn_requests(self, layout: Layout, wish: Wish) -> Items:
         """What keeps the job in the queue until its turn, if it needs that."""
+
+    def reserved(self, pool: str, ask: Ask) -> Collection[str] | None:
+        """The consumables of the job's advance reservation, if it has one."""
 
 
 def rewrite(
@@ -207,8 +219,8 @@ def rewrite(
     is_now = names.now in hard and _is_true(names.now, hard.pop(names.now))
     if names.lease in hard:
         lease = hard.pop(names.lease) or ""
-        if names.is_among(hard) or is_now or is_array:
-            raise Refused(f"{names.lease} serves one job, and goes without {name} and {names.ids}")
+        if names.is_among(hard) or is_now:
+            raise Refused(f"{names.lease} goes without {name} and {names.ids}")
         return _with_lease(name, hard, lease, server)
     if where := _where(names, hard):
         # A colon would shift the columns of Son of Grid Engine's accounting.
@@ -233,18 +245,28 @@ def rewrite(
     hard[name] = str(count)
     if layout and wish:
         hard |= server.turn_requests(layout, wish)
+    if layout and _books_each(name, layout.pool, count):
+        hard |= dict.fromkeys(map(names.cell, ids), "1")
+    if layout and (reserved := server.reserved(name, ask)) is not None:
+        # The scheduler never starts a job that asks for a consumable which was not reserved.
+        for own in {name, *map(names.cell, ids)}.difference(reserved):
+            hard.pop(own, None)
     if sets:
         return f"{SETS}{sets.ask.set}"
     if not ids:
         return None if is_resubmitted else ANY
-    if layout and _books_each(name, layout.pool, count):
-        hard |= dict.fromkeys(map(names.cell, ids), "1")
     return IDS + ranges.fold(ids).replace(",", "+")
 
 
+def restore_lease(names: PoolNames, hard: Items, note: str) -> None:
+    """qresub sends a job as we rewrote it. One that took turns on a lease names that again."""
+    if names.turn in hard and note.startswith(LEASE):
+        hard.pop(names.pool, None)
+        hard.setdefault(names.lease, note.removeprefix(LEASE))
+
+
 def _with_lease(pool: str, hard: Items, lease: str, server: Server) -> str:
-    if count := server.quota_use(lease):
-        hard[pool] = str(count)
+    hard |= server.lease_requests(pool, lease)
     return LEASE + lease
 
 

@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 DEFAULT_SECONDS = 3600.0
 DEFAULT_TOKEN_SECONDS = 90 * 86400.0
@@ -30,7 +31,8 @@ class Ask(Struct, kw_only=True, frozen=True, omit_defaults=True, forbid_unknown_
 
 
 class Reserve(Ask, kw_only=True, frozen=True):
-    seconds: Seconds = DEFAULT_SECONDS
+    #: By default an hour, or the pool's `limits.term` if that is shorter.
+    seconds: Seconds | None = None
     note: Text = ""
     #: How long to stand in line if the cells are busy.
     wait: Annotated[float, Meta(ge=0, le=MOST_SECONDS)] = 0.0
@@ -38,6 +40,10 @@ class Reserve(Ask, kw_only=True, frozen=True):
     start: Moment | None = None
     #: The lease will last as long as a job that has yet to be submitted.
     for_job: bool = False
+    #: That job's `h_rt`.
+    job_seconds: Seconds | None = None
+    #: The lease stays its owner's, and jobs take turns on it.
+    keep: bool = False
 
 
 class Arrival(Struct, frozen=True):
@@ -45,10 +51,13 @@ class Arrival(Struct, frozen=True):
 
     number: int
     owner: Text
-    ask: Ask
+    #: Some cells, or a lease by its id.
+    ask: Ask | Text
     #: Its `h_rt`.
     seconds: float | None = None
     tasks: int = 1
+    #: From `qsub -q`.
+    queues: tuple[str, ...] = ()
 
 
 class ReserveFor(Struct, frozen=True):
@@ -56,6 +65,10 @@ class ReserveFor(Struct, frozen=True):
 
     owner: Text
     ask: Ask
+    #: Its `h_rt`.
+    seconds: float | None = None
+    #: From `qsub -q`.
+    queues: tuple[str, ...] = ()
 
 
 class Transfer(Struct, forbid_unknown_fields=True):
@@ -74,6 +87,11 @@ class Token(Struct, omit_defaults=True):
     expires: float
     #: Only in the answer that makes it.
     token: str | None = None
+
+
+class Me(Struct):
+    user: str
+    is_manager: bool
 
 
 class Renew(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -123,6 +141,8 @@ class JobRun(Struct, frozen=True):
     lost: bool = False
     #: When its `h_rt` is over.
     until: float | None = None
+    #: The lease goes back to its owner when the job ends.
+    borrowed: bool = False
 
 
 class Lease(Struct, kw_only=True, frozen=True):
@@ -132,7 +152,7 @@ class Lease(Struct, kw_only=True, frozen=True):
     owner: str
     note: str = ""
     since: float
-    #: None while a job has it.
+    #: None if it ends with its job.
     expires: float | None
     #: What a renewal adds, unless it says otherwise.
     seconds: float = DEFAULT_SECONDS
@@ -145,6 +165,24 @@ class Lease(Struct, kw_only=True, frozen=True):
     for_job: bool = False
     #: Who handed it over. It counts against that user's limit too, until its owner uses it.
     given_by: str | None = None
+    #: It stays its owner's, and the jobs that name it take turns on it.
+    keep: bool = False
+    #: It is a booking, or began as one.
+    was_booked: bool = False
+    #: It was released while a job had borrowed it, and ends with that job. Such as "released".
+    ending: str | None = None
+    #: The history has its time up to then, since a job has borrowed it.
+    recorded: float | None = None
+    #: What the site's `acquire` printed. That may be a password, so `public` leaves it out.
+    acquired: str = ""
+
+    @property
+    def is_lent(self) -> bool:
+        return bool(self.run and self.run.borrowed)
+
+    @property
+    def public(self) -> "Lease":
+        return replace(self, acquired="") if self.acquired else self
 
     @property
     def run(self) -> JobRun | None:
@@ -157,6 +195,8 @@ class Lease(Struct, kw_only=True, frozen=True):
 
     @property
     def latest_end(self) -> float:
+        if self.run and self.run.borrowed:
+            return max(self.run.until or math.inf, self.expires or 0)
         if self.run and self.run.until:
             return self.run.until
         return math.inf if self.for_job or self.expires is None else self.expires
@@ -213,6 +253,8 @@ class Waiting(Struct, kw_only=True):
     job: str | None = None
     #: From 1, among those who want any of the same cells.
     place: int = 1
+    #: The lease or the booking on which a job waits for its turn.
+    lease: str | None = None
 
 
 class PoolView(Struct, kw_only=True):
@@ -221,6 +263,14 @@ class PoolView(Struct, kw_only=True):
     version: int
     total: int
     free: int
+    #: How many of the free cells are kept for those in line. It comes with `cells`.
+    kept: int = 0
+    #: How many `bookings` there are.
+    booked: int = 0
+    #: It is the server's `default_pool`.
+    is_default: bool = False
+    #: Who may use it, if not everyone.
+    users: tuple[str, ...] | None = None
     #: Grid Engine has been told what its jobs may have.
     in_force: bool = False
     #: A resource quota set limits it, or may.

@@ -125,6 +125,10 @@ class Layout:
                 raise Refused(f"{cell} is not a cell of the pool {self.name}{self._nearest(cell)}")
         return cells
 
+    def has_sets(self, written: str) -> bool:
+        names = (name.strip() for name in written.split("|"))
+        return not written or written in self._sets or all(name in self._sets for name in names)
+
     def wish(self, ask: Ask) -> Wish:
         """Raises Refused for a request that could not be met even with every cell free."""
         if ask.count is None or ask.ids is not None or ask.set is not None:

@@ -7,7 +7,8 @@ from typing import Annotated
 
 from loadsensors.errors import Refused
 from loadsensors.options import CommandLine, Count, Doc, Duration, Hosts, OptionError
-from loadsensors.text import ranges, suggest
+from loadsensors.runtime import accounts
+from loadsensors.text import excerpt, ranges, suggest
 from loadsensors.text.units import format_duration
 
 Ids = Hosts  # The same ranges.
@@ -22,6 +23,9 @@ class Limits:
     ] = None
     term: Annotated[
         Duration | None, Doc("The longest that a lease may last, with its renewals.")
+    ] = None
+    ahead: Annotated[
+        Duration | None, Doc("How far ahead a booking may start. Default: a year.")
     ] = None
 
     def check(self) -> None:
@@ -47,6 +51,10 @@ class Pool:
     ids: Annotated[Ids, Doc("The cells, such as c[001-300].")]
     hosts: Annotated[
         Hosts | None, Doc("The exec hosts that reach the hardware. Default: not for jobs.")
+    ] = None
+    users: Annotated[
+        tuple[str, ...] | None,
+        Doc('Who may use it, besides managers. `"@emu"` is a Unix group. Default: everyone.'),
     ] = None
     attributes: Annotated[
         dict[str, dict[str, str]], Doc("`ids: {name: value}`, for `--where`. Later entries win.")
@@ -103,6 +111,12 @@ class Pool:
             except ValueError as error:
                 raise OptionError("attributes", f'{error}, in "{written}"') from None
             self._check_known("attributes", cells)
+
+    def why_closed_to(self, user: str, name: str) -> str | None:
+        if self.users is None or accounts.is_listed(user, self.users):
+            return None
+        users = excerpt(", ".join(self.users)) or "the managers"
+        return f"{user} may not use the pool {name}, which is for {users}"
 
     def attributes_by_cell(self) -> dict[str, dict[str, str]]:
         found: dict[str, dict[str, str]] = {}

@@ -1,6 +1,8 @@
 """Requests to the cell server, over a Unix socket or TCP."""
 
+import copy
 import os
+import re
 import socket
 import ssl
 import time
@@ -29,7 +31,7 @@ STATUSES: dict[type[Error], int] = {
 }
 RETRY_EVERY, SLOW_RETRY_EVERY = 0.1, 1.0
 #: Only to read these must a caller say who it is.
-PRIVATE = ("/v1/tokens", "/v1/me")
+PRIVATE = re.compile(r"/v1/(tokens|me|leases/[^/]*/file)")
 
 
 def check_url(url: str) -> str:
@@ -94,6 +96,11 @@ class Transport:
                     self.on_outage(silence)
                 time.sleep(SLOW_RETRY_EVERY if is_outage else RETRY_EVERY)
 
+    def for_another_thread(self) -> "Transport":
+        twin = copy.copy(self)
+        twin._connection = None
+        return twin
+
     def close(self) -> None:
         if self._connection:
             self._connection.close()
@@ -105,7 +112,7 @@ class Transport:
         headers, over_tcp = {}, not self.url.startswith("unix:")
         if method != "GET":
             headers = {"Content-Type": "application/json", "Idempotency-Key": key}
-        if method != "GET" or target.startswith(PRIVATE):
+        if method != "GET" or PRIVATE.match(target):
             if self._token:
                 headers["Authorization"] = f"Bearer {self._token}"
             elif over_tcp:

@@ -65,6 +65,7 @@ async def _run(config: Config, rules: LeaseRules, clock: Clock, stack: ExitStack
     settings, rounds = config.cell_server, Rounds(tasks)
     known = callers.Callers(settings, rules)
     rules.is_exempt = known.is_manager
+    rules.set_default_pool(settings.default_pool)
     tls = (
         load_certificate(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), settings.tls)
         if settings.tls

@@ -74,3 +74,4 @@ class Reloading:
             self._tasks.follow(touched)
             self._rounds.reconfigure()
             logs.info("pools reloaded", pools=",".join(pool.name for pool in touched))
+        self._tasks.rules.set_default_pool(new.default_pool)

@@ -24,8 +24,8 @@ class SharedPool:
     hosts: tuple[str, ...]
     #: The BOOL complex that is true on those hosts.
     tag: str
-    #: A complex that needs some value on `global`, for any request to differ from.
-    free_text: str
+    #: Complexes that need some value on `global`, for any request to differ from.
+    free_texts: tuple[str, ...]
     #: A complex whose value on `global` lists the jobs that may start.
     turn: str
 

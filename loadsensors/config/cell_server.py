@@ -46,6 +46,9 @@ class CellServer:
     pools: Annotated[dict[str, Pool], Doc("Each key is a pool's name, and its complex's.")] = field(
         default_factory=dict
     )
+    default_pool: Annotated[
+        str | None, Doc("The pool of a command that names none. Default: the only pool.")
+    ] = None
     url: Annotated[
         str, Parse(_url, "URL"), Doc("How clients reach it. Default: the last of `listen`.")
     ] = ""

@@ -21,6 +21,7 @@ from loadsensors.probes.base import Probe
 from loadsensors.readings import counted_complexes
 from loadsensors.runtime.site import Site
 from loadsensors.sampler import report
+from loadsensors.text import suggest
 from loadsensors.text.units import KIB
 
 MOST_FAULTS_SHOWN = 10
@@ -142,6 +143,12 @@ def _add_cell_server(config: Config, section: Entry, names: Names, with_pools: b
                 config.probes[name] = _pool_probe(name, entry, server, config.site)
             server.pools[name] = pool
     config.cell_server = server
+    with config.faults.confining("cell_server", "default_pool"):
+        if server.default_pool and server.default_pool not in (known := config.pool_names()):
+            hint = suggest(server.default_pool, known)
+            raise section.items()["default_pool"].error(
+                f'there is no pool "{server.default_pool}"{hint}'
+            )
 
 
 def _pool_probe(name: str, pool: Entry, server: CellServer, site: Site) -> Probe:

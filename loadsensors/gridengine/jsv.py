@@ -50,8 +50,9 @@ def statements(job: str) -> list[str]:
     return re.split(r"\n(?=PARAM |ENV )", job) if job else []
 
 
-def variable_names(said: list[str]) -> set[str]:
-    return {each.split(" ", 3)[2] for each in said if each.startswith("ENV ADD ")}
+def variables(said: list[str]) -> dict[str, str]:
+    added = (each.removeprefix("ENV ADD ") for each in said if each.startswith("ENV ADD "))
+    return {name: value for name, _, value in (each.partition(" ") for each in added)}
 
 
 def on_one_line(statement: str) -> str:

@@ -1,6 +1,7 @@
 """A running job as its own host knows it: a folder under execd's `active_jobs`, and processes."""
 
 import os
+import pwd
 import re
 import sys
 import time
@@ -157,6 +158,19 @@ class ActiveJob:
         """A file that goes with the job. A subfolder of root's would block the clean-up."""
         with files.as_owner_of(self.job_folder):
             files.write_whole(self.note_path(name), content, durable=False)
+
+    def leave_private_note(self, name: str, content: bytes) -> Path:
+        """For the job's owner alone. Where NFS squashes root, the host's users can read it too."""
+        self.remove_note(name)
+        with files.as_owner_of(self.job_folder):
+            (path := self.note_path(name)).touch(0o600, exist_ok=False)
+            path.write_bytes(content)
+        try:
+            os.chown(path, pwd.getpwnam(self.owner).pw_uid, -1)
+        except PermissionError:
+            with files.as_owner_of(path):
+                path.chmod(0o644)
+        return path
 
     def remove_note(self, name: str) -> None:
         files.remove_as_owner(self.note_path(name))

@@ -1,6 +1,6 @@
 """A job that is being submitted, as its claimers may check and change it."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from loadsensors.errors import Refused
@@ -12,11 +12,11 @@ class Submission:
     def __init__(
         self,
         params: Params,
-        variables: Iterable[str] = (),
+        variables: Mapping[str, str] | None = None,
         pools: Collection[str] = (),
         has_turns: bool = False,
     ) -> None:
-        self._params, self.inherited = params, set(variables)
+        self._params, self.inherited = params, variables or {}
         self._lists = {at: jsv.parse_list(params[at]) for at in jsv.HARD_LISTS if at in params}
         #: Its hard `-l` lists, to be changed in place. A bare `-l gpu` has the value None.
         self.lists = list(self._lists.values())
@@ -42,8 +42,15 @@ class Submission:
         return len(range(first, last + 1, step or 1))
 
     @property
-    def is_in_reservation(self) -> bool:
-        return bool(self._whole("ar", 0))
+    def reservation(self) -> int:
+        """The advance reservation that it runs in, or 0."""
+        return self._whole("ar", 0)
+
+    @property
+    def queues(self) -> tuple[str, ...]:
+        """From `qsub -q`."""
+        written = self._params.get("global_q_hard") or self._params.get("q_hard", "")
+        return tuple(filter(None, written.split(",")))
 
     @property
     def slots(self) -> int:

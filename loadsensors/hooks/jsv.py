@@ -40,7 +40,7 @@ def _judge(job: list[str], theirs: SiteJsv, ours: "_Ours") -> Answer:
     if first.is_rejection:
         return first
     params |= first.params if first.state == "CORRECT" else {}
-    return first.then(ours.verify(params, jsv.variable_names(job)))
+    return first.then(ours.verify(params, jsv.variables(job)))
 
 
 class _Ours:
@@ -55,7 +55,7 @@ class _Ours:
         #: None until the first job.
         self._has_pools: bool | None = None
 
-    def verify(self, params: jsv.Params, variables: set[str]) -> Answer:
+    def verify(self, params: jsv.Params, variables: dict[str, str]) -> Answer:
         submission = Submission(params, variables, self._pools, self._has_turns)
         self._follow_config(with_pools=False)
         pools = {*self._pools, *self._config.pool_names()}

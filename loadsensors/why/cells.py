@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import time
 from math import inf
 from typing import TYPE_CHECKING
 
-from loadsensors.cells.model import Cell, Code
+from loadsensors.cells.model import Code
 from loadsensors.text import plural, ranges
+from loadsensors.text.moments import when
 
 if TYPE_CHECKING:
+    from loadsensors.cells.picking import Wish
     from loadsensors.cellserver.leases.line import Place
     from loadsensors.cellserver.leases.pool_state import PoolState
 
 
-def obstacles(pool: PoolState, place: Place, now: float) -> str:
+def obstacles(pool: PoolState, place: Place) -> str:
     """Why it cannot have its cells now, in words."""
     wish = place.wish
     if pool.doubt:
@@ -22,11 +23,10 @@ def obstacles(pool: PoolState, place: Place, now: float) -> str:
     if pool.room(place) < wish.count:
         return pool.over_limit(place.owner)
     if any(wish.offers(pool.free)) and not any(wish.offers(pool.free & pool.allowed(place))):
-        if bookings := pool.calendar.during(now, now + place.seconds, wish.eligible & pool.free):
-            cure = "ask for a lease that ends"
-            if place.job or place.seconds == inf:  # Reserved cells may wait for their job.
-                cure = "submit it with plain qsub, no cells_now, and an h_rt that ends"
-            return f"{pool.calendar.describe(bookings)}; {cure} before that"
+        asked = wish.eligible & pool.free
+        if bookings := pool.bookings_against(place, asked):
+            cure = "give the job an h_rt" if place.job or place.is_for_job else "ask for a lease"
+            return f"{pool.calendar.describe(bookings, asked)}; {cure} that ends before that"
     elif any(wish.offers(pool.free)) and not any(place.offers(pool.free)):
         return (
             pool.troubles.get(Code.OFFERS_FAILED)
@@ -38,12 +38,28 @@ def obstacles(pool: PoolState, place: Place, now: float) -> str:
         return _came_first(pool, place)
     if wish.eligible.bit_count() > wish.count and wish.eligible & pool.usable:
         return f"{wish.text} cannot be had: {(pool.free & wish.eligible).bit_count()} are free"
+    return _situations(pool, wish.eligible & ~pool.free)
+
+
+def obstacles_then(pool: PoolState, wish: Wish, start: float, end: float) -> str:
+    """Why it cannot be booked for that time."""
+    bookable = pool.bookable(start, end)
+    bookings = pool.calendar.during(start, end, wish.eligible)
+    told = [pool.calendar.describe(bookings, wish.eligible)] if bookings else []
+    if wish.eligible.bit_count() > wish.count:
+        told.insert(0, f"{(bookable & wish.eligible).bit_count()} are free then")
+    elif taken := wish.eligible & ~bookable & ~pool.calendar.kept(start, end):
+        told.append(_situations(pool, taken))
+    return "; ".join(told)
+
+
+def _situations(pool: PoolState, cells: int) -> str:
     alike: dict[str, list[str]] = {}
-    for name in pool.layout.cells(wish.eligible & ~pool.free):
-        alike.setdefault(_situation(pool.cell(name)), []).append(name)
+    for name in pool.layout.cells(cells):
+        alike.setdefault(_situation(pool, name), []).append(name)
     told = [
-        f"{ranges.fold(cells)} {'is' if len(cells) == 1 else 'are'} {situation}"
-        for situation, cells in list(alike.items())[:10]
+        f"{ranges.fold(names)} {'is' if len(names) == 1 else 'are'} {situation}"
+        for situation, names in list(alike.items())[:10]
     ]
     return "; ".join(told + ["and more"] * (len(alike) > 10))
 
@@ -59,8 +75,7 @@ def latest_turn(pool: PoolState, place: Place | None) -> str:
     is_ours_to_say = not (pool.settings.offers or pool.settings.limits.cells or pool.calendar)
     if latest == inf or not is_ours_to_say or place.wish.eligible & ~pool.usable:
         return "No start time is known: not all that is in its way has a known end."
-    when = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(latest + 60))
-    return f"Its cells should be free for it by {when}, unless a lease is renewed."
+    return f"Its cells should be free for it by {when(latest + 60)}, unless a lease is renewed."
 
 
 def _rivals(pool: PoolState, place: Place) -> list[Place]:
@@ -78,10 +93,15 @@ def _came_first(pool: PoolState, place: Place) -> str:
     return f"{plural(count, 'request')} came first for {place.wish.text}, headed by {first}"
 
 
-def _situation(cell: Cell) -> str:
-    if cell.state != "leased":
+def _situation(pool: PoolState, name: str) -> str:
+    cell, lease = pool.cell(name), pool.holders.get(name) or pool.leased_elsewhere.get(name)
+    if not lease or cell.state != "leased":
         return cell.state + (f" ({cell.reason})" if cell.reason else "")
-    holder = f"job {cell.job} ({cell.owner})" if cell.job else cell.owner
-    today = time.time() - (cell.since or 0) < 20 * 3600
-    since = time.strftime("%H:%M %Z" if today else "%Y-%m-%d %H:%M %Z", time.localtime(cell.since))
-    return f"leased to {holder} since {since}"
+    is_jobs = lease.job and not lease.is_lent
+    holder = f"job {lease.job} ({lease.owner})" if is_jobs else lease.owner
+    if lease.latest_end == inf:
+        until = "until a job without a time limit ends" if lease.run else "until its job has run"
+    else:
+        until = f"until {when(lease.latest_end)}" + " at the latest" * bool(lease.run)
+    drain = f", and then {cell.after_lease} ({cell.reason})" if cell.after_lease else ""
+    return f"leased to {holder} {until}{drain}"

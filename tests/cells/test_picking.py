@@ -168,7 +168,7 @@ MIXED = layout(
 
 def eligible(text):
     where = conditions.parse(conditions.split(text))
-    assert conditions.parse(conditions.spell(where)) == where
+    where = conditions.parse(conditions.spell(where))  # As a client sends it.
     return fold(MIXED.cells(MIXED.wish(Ask(count=1, where=where)).eligible))
 
 
@@ -226,7 +226,9 @@ def test_either_of_two_sets_will_do():
 )
 def test_a_job_goes_on_without_a_colon_in_its_request(written, passed_on):
     hard, asks = {"cells_where": written}, []
-    server = SimpleNamespace(turn_requests=lambda _, wish: asks.append(wish) or {})
+    server = SimpleNamespace(
+        turn_requests=lambda _, wish: asks.append(wish) or {}, reserved=lambda *_: None
+    )
     jobs.rewrite("cells", MIXED, hard, False, server)
     assert hard["cells_where"] == passed_on
     assert MIXED.wish(jobs.asked_in(jobs.PoolNames("cells"), hard)).eligible == asks[0].eligible

@@ -73,7 +73,7 @@ def test_a_booking_keeps_its_cells_only_from_what_would_still_have_them(lab):
         in server.cells("list").stdout
     )
 
-    with pytest.raises(Busy, match="alice has booked c1 and more from"):
+    with pytest.raises(Busy, match="alice has booked c1 from .* until"):
         bob.reserve(ids="c1", seconds=1.5 * HOUR)
     with pytest.raises(Busy, match="alice has booked"):
         bob.reserve(ids="c[2-3]", start=start + 60)

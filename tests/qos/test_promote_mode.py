@@ -164,10 +164,10 @@ def test_the_cell_servers_line_follows_a_policy(start_cluster):
     write(site.dir / "newest.py", "def first(pending, *_): return pending[::-1]")
     site.env |= {"PYTHONPATH": site.dir, "PYTHONDONTWRITEBYTECODE": 1}
     site.add_pool(
-        'ids: "c[1-2]", hosts: node1, attributes: {c1: {board: a}}',
+        'ids: "c[1-3]", hosts: node1, attributes: {c1+c2: {board: a}}',
         CONFIG.format("promote", "", ", policy: newest:first"),
     )
-    site.cells.reserve(ids="c1")
+    site.cells.reserve(ids="c1+c2")
     jobs = []
 
     def line():

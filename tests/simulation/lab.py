@@ -125,7 +125,9 @@ class Lab:
         hard = dict(pair.split("=", 1) for pair in text.split(","))
         job = Job(next(self._numbers), owner, hard, dict(MARKS), is_stuck)
         wishes = []
-        asking = SimpleNamespace(turn_requests=lambda _, wish: wishes.append(wish) or {})
+        asking = SimpleNamespace(
+            turn_requests=lambda _, wish: wishes.append(wish) or {}, reserved=lambda *_: None
+        )
         job.marks[jobs.PoolNames("cells").note] = jobs.rewrite(
             "cells", self.layout, hard, False, asking
         )

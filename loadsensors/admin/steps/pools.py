@@ -19,7 +19,8 @@ class Pools(Step):
         for pool in shared_pools(config).values():
             for host in self.cluster.resolve(pool.hosts):
                 wanted[Setting("exechost", host, pool.tag)] = "true"
-            wanted[Setting("exechost", GLOBAL, pool.free_text)] = "-"
+            for name in pool.free_texts:
+                wanted[Setting("exechost", GLOBAL, name)] = "-"
             for name, nothing in {**dict.fromkeys(pool.consumables, "0"), pool.turn: "+"}.items():
                 setting = Setting("exechost", GLOBAL, name)
                 wanted[setting] = self.scene.read(setting) or nothing

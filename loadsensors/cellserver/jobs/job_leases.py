@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from loadsensors.cells import jobs
 from loadsensors.cells.jobs import PoolNames
-from loadsensors.cells.model import DEFAULT_SECONDS, Attempt, Code, Ending, JobRun, Lease
+from loadsensors.cells.model import DEFAULT_SECONDS, Ask, Attempt, Code, Ending, JobRun, Lease
+from loadsensors.cellserver.jobs import lending, reservations
 from loadsensors.cellserver.jobs.parking import Parking
 from loadsensors.cellserver.jobs.snapshot import Snapshot
 from loadsensors.cellserver.jobs.turns import Turns
@@ -32,6 +33,7 @@ LONGEST_SILENCE = 90.0
 REQUEUE_STATUS = 99
 #: How long a job that has lost a race waits in its prolog, before it is requeued.
 PROLOG_WAIT = 20.0
+LOOK_EVERY = 0.1
 #: The note of a lease that its job has not asked for by name.
 AHEAD = "for a parked job"
 
@@ -70,14 +72,21 @@ class JobLeases:
         self._parking.started(job)
         for turns in self._turns.values():
             turns.started(job)
-        return [lease for lease in leases if lease]
+        return [self._as_given(lease, details) for lease in leases if lease]
+
+    def _as_given(self, lease: Lease, details: JobDetails) -> Lease:
+        """Of a booking that it has borrowed, a job gets only the cells that it named."""
+        pool = self._rules.pool(lease.pool)
+        if lease.is_lent and (ask := jobs.wanted(pool.name, pool.settings, details)):
+            return replace(lease, cells=lending.named(pool, ask) or lease.cells)
+        return lease
 
     def release(self, job: str, ending: Ending, deleted: bool = False) -> None:
         for lease in self.of(job):
             if not lease.run or lease.run.attempt != ending.attempt:
                 continue
             pool = self._rules.pools.get(lease.pool)
-            keep = pool.settings.keep_failed if pool else None
+            keep = pool.settings.keep_failed if pool and not lease.is_lent else None
             if ending.exit_status in (None, REQUEUE_STATUS):
                 self._rules.undergo(lease, Event.REQUEUED)
             elif ending.exit_status and keep and lease.cells and not deleted:
@@ -106,6 +115,7 @@ class JobLeases:
         self._free_rescheduled(snapshot)
         self._free_unused()
         for pool in self._pools:
+            self._free_booked(pool)
             self._expect_reserved(snapshot, pool)
         now = time.monotonic()
         for lease in [each for each in self._rules.leases.values() if each.job]:
@@ -131,29 +141,48 @@ class JobLeases:
         if ask is None:
             return None
         await _check_host(pool, attempt, details)
-        count = int(details.requests[pool.name].amount) if pool.name in details.requests else 0
-        now = self._rules.now()
-        until = now + details.longest_run if details.longest_run < inf else None
+        pool.require_within_limits(details.owner, 0, details.longest_run)
+        awaited = await self._await_lease(pool, ask, details, wait_until)
+        count, now = jobs.counted(pool.name, details), self._rules.now()
+        seconds = pool.longest_run(details.longest_run, details.queues)
         named = tuple(filter(None, map(PoolNames(pool.name).cell_of, details.requests)))
+        run = JobRun(attempt, now, count, named, until=now + seconds if seconds < inf else None)
         if isinstance(ask, str):
-            pool.require_within_limits(details.owner, 0, details.longest_run)
-            run = JobRun(attempt, now, count, named, reserved=True, until=until)
             return self._claim_reserved(pool, ask, job, run, details)
         place = self._parking.place_for(pool, pool.layout.wish(ask), details, job)
-        if count != place.wish.count:
+        if count != place.wish.count and not reservations.is_uncounted(pool, place.booking):
             raise Refused(f"{pool.name}={count} does not agree with the ids {place.wish.text}")
+        if awaited:
+            return self._rules.undergo(
+                awaited, Event.BORROWED, job=job, booking=replace(run, borrowed=True)
+            )
         is_counted = jobs.is_countable(pool.name, pool.settings, place.wish) and (
             place.books_cells or not ask.ids
         )
         place.is_dispatched = pool.in_force and (is_counted or jobs.takes_turns(pool.name, details))
-        run = JobRun(attempt, now, count, named, until=until)
-        pool.require_within_limits(details.owner, count, details.longest_run)
+        pool.require_within_limits(details.owner, place.wish.count, details.longest_run)
         try:
             wanted = replace(terms(details.owner, DEFAULT_SECONDS, job=job), booking=run)
             return await self._reserve(pool, place, wanted, wait_until)
         except Busy:
             await self._parking.park(job, pool.name, ask, details)
             raise
+
+    async def _await_lease(
+        self, pool: PoolState, ask: Ask | str, details: JobDetails, until: float
+    ) -> Lease | None:
+        """The lease that it takes turns on, once that is idle. It may be so in a moment."""
+        seconds = pool.longest_run(details.longest_run, details.queues)
+        while lease := lending.for_job(self._rules, pool, details, ask):
+            if not (reason := lending.obstacle(pool, lease, lending.named(pool, ask), seconds)):
+                return lease
+            if isinstance(ask, str) and not jobs.takes_turns(pool.name, details):
+                turn = PoolNames(pool.name).turn
+                raise Refused(f"{reason}, and the job cannot wait without {turn}; submit it again")
+            if self._rules.now() >= until:
+                raise Busy(reason)
+            await asyncio.sleep(LOOK_EVERY)
+        return None
 
     async def _reserve(self, pool: PoolState, place: Place, wanted: Lease, until: float) -> Lease:
         try:
@@ -174,30 +203,29 @@ class JobLeases:
 
     def _drop_if_unfit(self, pool: PoolState, lease: Lease, details: JobDetails) -> None:
         """The job then gets other cells, or waits again. It must not be refused for our choice."""
-        is_clear = self._rules.is_clear(lease, self._rules.now() + details.longest_run)
-        if not is_clear or pool.layout.mask(lease.cells) & ~pool.usable:
+        seconds = pool.longest_run(details.longest_run, details.queues)
+        if (
+            lending.booked_against(pool, lease, seconds)
+            or pool.layout.mask(lease.cells) & ~pool.usable
+        ):
             self._rules.give_back(lease, "requeued")
 
     def _claim_reserved(
         self, pool: PoolState, lease_id: str, job: str, run: JobRun, details: JobDetails
     ) -> Lease:
-        lease = self._rules.leases.get(lease_id)
-        if not lease or lease.state != "held" or lease.pool != pool.name:
-            raise Refused(f"the pool {pool.name} has no lease {lease_id}; it may have ended")
-        if lease.owner != details.owner:
-            raise Refused(f"the lease {lease_id} is {lease.owner}'s")
+        lease = lending.owned(self._rules, pool, details.owner, lease_id)
         if lease.job not in (None, job):
             raise Refused(f"the lease {lease_id} already serves job {lease.job}")
         if unusable := pool.layout.cells(pool.layout.mask(lease.cells) & ~pool.usable):
             raise Refused(f"{unusable[0]} of the lease {lease_id} is out of service")
-        if not self._rules.is_clear(lease, run.until or inf):
-            raise Refused(
-                f"cells of the lease {lease_id} are booked; the job needs an earlier h_rt"
-            )
+        if booked := lending.booked_against(pool, lease, (run.until or inf) - run.at):
+            raise Refused(booked)
         is_uncounted = pool.has_quota and run.count < len(lease.cells)
         if is_uncounted and PoolNames(pool.name).note in details.marks:
             raise Refused(f"its -l list must keep {pool.name}={len(lease.cells)}, for the quotas")
-        if not (claimed := self._rules.undergo(lease, Event.CLAIMED, job=job, booking=run)):
+        event = Event.BORROWED if lease.keep else Event.CLAIMED
+        run = replace(run, reserved=True, borrowed=lease.keep)
+        if not (claimed := self._rules.undergo(lease, event, job=job, booking=run)):
             raise Busy("an earlier try of this job may still be using its cells")
         return claimed
 
@@ -209,10 +237,12 @@ class JobLeases:
                 with suppress(Refused):
                     ask = jobs.wanted(pool.name, pool.settings, details)
                     lease = self._rules.leases.get(ask) if isinstance(ask, str) else None
+                    seconds = pool.longest_run(details.longest_run, details.queues)
                     if (
                         lease
+                        and not (lease.keep or lease.ending)
                         and (lease.pool, lease.owner) == (pool.name, details.owner)
-                        and (lease.for_job or self._rules.is_clear(lease, inf))
+                        and (lease.for_job or not lending.booked_against(pool, lease, seconds))
                     ):
                         self._rules.undergo(lease, Event.SUBMITTED, job=f"{number}.{task}")
 
@@ -223,8 +253,7 @@ class JobLeases:
             row = snapshot.row(lease.job) if lease.job and lease.pool == pool.name else None
             details = snapshot.details.get(row.number) if row else None
             if row and details and not lease.run and (row.can_start or not row.is_pending):
-                asks = pool.name in details.requests
-                expected[lease.id] = int(details.requests[pool.name].amount) if asks else 0
+                expected[lease.id] = jobs.counted(pool.name, details)
                 if jobs.books_cells(pool.name, details):
                     by_name |= pool.layout.mask(lease.cells)
         if (expected, by_name) != (pool.expected, pool.expected_by_name):
@@ -248,6 +277,13 @@ class JobLeases:
             is_waiting = life.phase(lease) is life.Phase.WAITING
             if is_waiting and self._rules.now() - lease.since > 2 * LONGEST_TURN:
                 self._rules.give_back(lease, "not running")
+
+    def _free_booked(self, pool: PoolState) -> None:
+        """Cells that were reserved for a job that has still not started give way to a booking."""
+        for lease in pool.leases() if pool.calendar else ():
+            is_waiting = life.phase(lease) is life.Phase.WAITING and lease.note != AHEAD
+            if is_waiting and lending.booked_against(pool, lease, 0):
+                self._rules.give_back(lease, "its job had not started when a booking began")
 
     def _drain_lost(self, lease: Lease) -> None:
         assert lease.run

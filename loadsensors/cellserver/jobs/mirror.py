@@ -26,13 +26,16 @@ def capacities_of(pool: PoolState, called: Called, *, is_paused: bool = False) -
     earmarked = pool.earmarked & ~called.cells
     free = called.cells | (0 if is_paused else pool.free & ~earmarked & ~pool.booked_away)
     held = sum(run.count for run in runs) + sum(pool.expected.values()) + len(pool.unrecorded)
+    held += called.lent
     if pool.still_booked & earmarked and pool.is_named_job_due:
         # The scheduler still subtracts these too. Its count would be too low for the job whose
         # turn has come, and smaller jobs would take that job's cells.
         held += (pool.still_booked & earmarked & pool.free).bit_count()
     each = Counter(pool.layout.cells(pool.free & ~earmarked & ~called.unnamed))
     booked = pool.layout.mask(cell for run in runs for cell in run.cells)
-    each.update(pool.layout.cells(booked & ~earmarked | pool.expected_by_name))
+    each.update(
+        pool.layout.cells(booked & ~earmarked | pool.expected_by_name | called.lent_by_name)
+    )
     names = PoolNames(pool.name)
     return {
         pool.name: str(free.bit_count() + held),

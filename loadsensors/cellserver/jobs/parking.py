@@ -81,7 +81,8 @@ class Parking:
             self._spots[job].state = spot.state
 
     def place_for(self, pool: PoolState, wish: Wish, details: JobDetails, job: str) -> Place:
-        place = pool.place(wish, details.owner, details.longest_run, self.order.submitted(details))
+        seconds = pool.longest_run(details.longest_run, details.queues)
+        place = pool.place(wish, details.owner, seconds, self.order.submitted(details))
         place.rank, place.job = self.order.rank(details), job
         place.books_cells, place.yields = (
             jobs.books_cells(pool.name, details),
@@ -122,7 +123,8 @@ class Parking:
             at=inf,
             reservation=details.reservation,
         )
-        parked.seconds = details.longest_run if details.longest_run < inf else None
+        seconds = self._rules.pool(pool).longest_run(details.longest_run, details.queues)
+        parked.seconds = seconds if seconds < inf else None
         with self._rules.ledger.transaction():
             self._rules.ledger.set_memo(MEMO, job, replace(parked, at=self._rules.now()))
         self._leave(job)
@@ -152,7 +154,7 @@ class Parking:
             self._order_line(snapshot, pool)
             turns |= pool.in_turn()
         for spot in self._spots.values():
-            has_turn = spot.place is None or spot.place in turns
+            has_turn = spot.place is None or spot.place in turns or spot.place.never
             spot.turn_since = (spot.turn_since or self._rules.now()) if has_turn else None
         return [job for job in list(self._spots) if self._is_due(job, snapshot)]
 
@@ -208,7 +210,9 @@ class Parking:
         spot = self._spots[job]
         if spot.parked.at == inf or snapshot.is_older_than(spot.parked.at):
             return False
-        is_ready = not (spot.place and spot.pool and spot.pool.settings.acquire)
+        is_ready = not (
+            spot.place and not spot.place.never and spot.pool and spot.pool.settings.acquire
+        )
         turn_for = snapshot.at - spot.turn_since if spot.turn_since and is_ready else None
         state, is_due = parked_life.after(spot.state, snapshot.row(job), turn_for)
         if state is State.FORGOTTEN:
@@ -254,11 +258,9 @@ def _number(job: str) -> int:
 def _booked_away(pool: PoolState, waiting: list[Place]) -> int:
     """Jobs that are older than a booking take no turns, and would be sent to its cells."""
     servable = (place for place in waiting if pool.calendar and place.could_have(pool.usable))
-    if not (seconds := max((place.seconds for place in servable), default=0)):
-        return 0
-    bookings = pool.calendar.during(pool.now(), pool.now() + seconds)
-    # The scheduler subtracts an advance reservation by itself.
-    own = (each for each in bookings if not each.id.startswith(calendar.RESERVATION))
+    ends = [calendar.expected_end(pool.now(), place.seconds) for place in servable]
+    bookings = pool.calendar.during(pool.now(), max(ends)) if ends else []
+    own = (each for each in bookings if each.id not in pool.counted_bookings)
     return pool.layout.mask(cell for booking in own for cell in booking.cells)
 
 

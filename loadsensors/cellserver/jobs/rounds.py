@@ -1,17 +1,18 @@
 """The round that compares the ledger with qstat, and what jobs tell us between rounds."""
 
 import asyncio
-import math
 import time
 from contextlib import suppress
 
+import msgspec
 from msgspec.structs import replace
 
-from loadsensors.cells import jobs
+from loadsensors.cells import cells_file, jobs
 from loadsensors.cells.jobs import PoolNames
 from loadsensors.cells.model import (
     TIME_TO_SUBMIT,
     Arrival,
+    Ask,
     Attempt,
     Code,
     Ending,
@@ -19,7 +20,7 @@ from loadsensors.cells.model import (
     ReserveFor,
     Survivors,
 )
-from loadsensors.cellserver.jobs import reservations
+from loadsensors.cellserver.jobs import lending, reservations
 from loadsensors.cellserver.jobs.audit import Audit
 from loadsensors.cellserver.jobs.job_leases import PROLOG_WAIT, JobLeases
 from loadsensors.cellserver.jobs.mirror import Mirror
@@ -29,15 +30,17 @@ from loadsensors.cellserver.jobs.turns import Turns
 from loadsensors.cellserver.leases.pool_state import PoolState
 from loadsensors.cellserver.leases.rules import terms
 from loadsensors.cellserver.leases.tasks import LeaseTasks
-from loadsensors.errors import Busy, Error, GridEngineError, Unavailable
-from loadsensors.gridengine import client, forks, requests, restarts
+from loadsensors.errors import Busy, Error, GridEngineError, NotFound, Refused, Unavailable
+from loadsensors.gridengine import client, forks, queue_limits, requests, restarts
+from loadsensors.gridengine.requests import JobDetails
 from loadsensors.gridengine.reservations import Reservation, current
 from loadsensors.gridengine.wire import granted_variable
 from loadsensors.runtime import logs
 from loadsensors.why import cell_job
+from loadsensors.why.cell_job import OnLease
 
 ROUND_EVERY = 2.0
-QUOTAS_EVERY = 10.0
+LIMITS_EVERY = 10.0
 RESERVATIONS_EVERY = 5.0
 #: How often to read the requests of waiting cell jobs again, since qalter tells us nothing.
 REQUESTS_EVERY = 30.0
@@ -52,7 +55,7 @@ LONGEST_ARRIVAL = 1.5
 class Rounds:
     def __init__(self, tasks: LeaseTasks) -> None:
         self._tasks, self._rules = tasks, tasks.rules
-        self._asking_hosts = asyncio.Lock()
+        self._asking_hosts, self._reading_reservations = asyncio.Lock(), asyncio.Lock()
         self._pools = [pool for pool in self._rules.pools.values() if pool.settings.hosts]
         self._stirred = asyncio.Event()
         self._turns: dict[PoolState, Turns] = {}
@@ -90,7 +93,7 @@ class Rounds:
             self._tasks.spawn(self._follow_reservations())
             self._tasks.spawn(self._mirror.run())
             self._tasks.spawn(self._go_round())
-            self._tasks.spawn(self._follow_quotas())
+            self._tasks.spawn(self._follow_limits())
 
     def reconfigure(self) -> None:
         self._pools[:] = [pool for pool in self._rules.pools.values() if pool.settings.hosts]
@@ -111,12 +114,16 @@ class Rounds:
     async def _follow_reservations(self) -> None:
         while True:
             with suppress(GridEngineError, Unavailable):  # The round tells of that.
-                self._reservations = await asyncio.to_thread(current, self._reservations)
-                for pool in self._pools:
-                    reservations.follow(self._rules, pool, self._reservations)
+                await self._read_reservations()
             await asyncio.sleep(RESERVATIONS_EVERY)
 
-    async def _follow_quotas(self) -> None:
+    async def _read_reservations(self) -> None:
+        async with self._reading_reservations:  # An older answer must not follow a newer one.
+            self._reservations = await asyncio.to_thread(current, self._reservations)
+            for pool in self._pools:
+                reservations.follow(self._rules, pool, self._reservations)
+
+    async def _follow_limits(self) -> None:
         while True:
             with suppress(GridEngineError):  # The round tells of that.
                 limited = await asyncio.to_thread(client.limited_by_quotas)
@@ -124,7 +131,11 @@ class Rounds:
                     if pool.has_quota != (pool.name in limited):
                         pool.has_quota = pool.name in limited
                         self._rules.changed(pool)
-            await asyncio.sleep(QUOTAS_EVERY)
+                tags = {pool: PoolNames(pool.name).host for pool in self._pools}
+                limits = await asyncio.to_thread(queue_limits.by_tag, list(tags.values()))
+                for pool, tag in tags.items():
+                    pool.queue_limits = limits.get(tag, {})
+            await asyncio.sleep(LIMITS_EVERY)
 
     async def _go_round(self) -> None:
         failing = False
@@ -215,15 +226,22 @@ class Rounds:
 
     async def arrive(self, pool: PoolState, arrival: Arrival) -> bool:
         """Whether a job that is being submitted must take turns."""
-        wish = pool.layout.wish(arrival.ask)
-        is_countable = jobs.is_countable(pool.name, pool.settings, wish) and not pool.calendar
-        if is_countable or pool not in self._turns:
+        turns, ask, place = self._turns.get(pool), arrival.ask, None
+        if not turns:
             return False
-        turns = self._turns[pool]
-        place = turns.arrive(arrival, wish)
+        if lease := lending.awaited(self._rules, pool, arrival.owner, ask):
+            turns.arrive_at_lease(arrival, lease)
+        elif isinstance(ask, str):
+            return False
+        else:
+            wish = pool.layout.wish(ask)
+            has_bookings = pool.calendar or any(lease.was_booked for lease in pool.leases())
+            if jobs.is_countable(pool.name, pool.settings, wish) and not has_bookings:
+                return False
+            place = turns.arrive(arrival, wish)
 
         async def call_if_free() -> None:
-            if pool.settings.offers and any(wish.offers(pool.free)):
+            if place and pool.settings.offers:
                 await asyncio.shield(self._tasks.spawn(self._tasks.ask_for_alike(pool, place)))
             number = arrival.number
             while number in turns.called().jobs and not self._mirror.has_called(pool, number):
@@ -231,12 +249,26 @@ class Rounds:
 
         with suppress(asyncio.TimeoutError):
             await asyncio.wait_for(call_if_free(), LONGEST_ARRIVAL if pool.in_force else 0)
+        if place and place.never:
+            turns.turn_away(arrival.number)
+            raise Refused(place.never)
         return True
+
+    async def admit_to_reservation(self, pool: PoolState, number: int, ask: Ask) -> list[str]:
+        """The consumables that a job in this advance reservation may ask for."""
+        if number not in self._reservations:
+            await asyncio.shield(self._tasks.spawn(self._read_reservations()))
+        if number not in self._reservations:
+            raise NotFound(f"there is no advance reservation {number}")
+        return reservations.admit(self._rules, pool, self._reservations[number], ask)
 
     async def claim(
         self, job: str, attempt: Attempt, restarted: str = "", wait: float = PROLOG_WAIT
     ) -> dict[str, str]:
-        """The job's variables. `restarted` is what Grid Engine has told the job."""
+        """The job's variables, with the content of its cells file in place of the path.
+
+        `restarted` is what Grid Engine has told the job.
+        """
         for audit in self._audits.values():
             audit.excuse(job)
         variables = {granted_variable(pool.name): "" for pool in self._pools}
@@ -261,6 +293,10 @@ class Rounds:
                 granted_variable(lease.pool): " ".join(lease.cells),
                 "LOADSENSORS_LEASE": lease.id,
             }
+        if leases:
+            given = {lease.pool: self._rules.pool(lease.pool).given(lease) for lease in leases}
+            content = cells_file.CellsFile(cells_file.FORMAT, given)
+            variables[cells_file.VARIABLE] = msgspec.json.encode(content).decode()
         return variables
 
     async def release(self, job: str, ending: Ending) -> None:
@@ -286,8 +322,10 @@ class Rounds:
         """The JSV never hears what becomes of the job, and may even hang up."""
 
         async def reserve() -> Lease:
-            place = pool.place(pool.layout.wish(asked.ask), asked.owner, math.inf)
-            pool.require_within_limits(asked.owner, place.wish.count, math.inf)
+            seconds = pool.longest_run(asked.seconds, asked.queues)
+            place = pool.place(pool.layout.wish(asked.ask), asked.owner, seconds)
+            place.is_for_job = True
+            pool.require_within_limits(asked.owner, place.wish.count, asked.seconds or 0)
             wanted = replace(terms(asked.owner, TIME_TO_SUBMIT), for_job=True)
             lease = await self._tasks.reserve(pool, place, wanted)
             self._tasks.spawn(look_for_job(lease.id))
@@ -311,12 +349,21 @@ class Rounds:
         if not (lease := self._rules.held(lease_id)).job:
             self._rules.give_back(lease, "not submitted")
 
+    def _on_lease(self, pool: PoolState, details: JobDetails, ask: Ask | str) -> OnLease | None:
+        """Raises Refused if the job names a lease that it can never have."""
+        if isinstance(ask, str):
+            lending.owned(self._rules, pool, details.owner, ask)
+        if not (lease := lending.for_job(self._rules, pool, details, ask)):
+            return None
+        seconds = pool.longest_run(details.longest_run, details.queues)
+        return OnLease(lease, lending.obstacle(pool, lease, lending.named(pool, ask), seconds))
+
     async def explain(self, number: int) -> list[str]:
         # Anyone may ask, so what is a second old will do.
         if time.time() - self._snapshot.at > 1 or number not in self._snapshot.details:
             await asyncio.sleep(QUICK_ROUND)
             await self._catch_up()
-        lines = cell_job.explain(number, self._snapshot, self._turns, self._parking)
+        lines = cell_job.explain(number, self._snapshot, self._turns, self._parking, self._on_lease)
         if pools := cell_job.awaited_pools(number, self._snapshot, self._pools):
             async with self._asking_hosts:
                 lines += await asyncio.to_thread(cell_job.on_hosts, number, pools)

@@ -7,6 +7,7 @@ is held, and so nothing stays held if the server dies.
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from math import inf
 from random import Random
@@ -14,8 +15,10 @@ from typing import NamedTuple
 
 from loadsensors.cells import jobs
 from loadsensors.cells.jobs import PoolNames
-from loadsensors.cells.model import Arrival, Ask
+from loadsensors.cells.model import Arrival, Ask, Lease
 from loadsensors.cells.picking import Wish
+from loadsensors.cellserver.jobs import lending
+from loadsensors.cellserver.jobs.lease_turns import Borrower, LeaseTurns
 from loadsensors.cellserver.jobs.parking import Parking
 from loadsensors.cellserver.jobs.snapshot import LONGEST_PROLOG, TIME_TO_ACCEPT, Snapshot
 from loadsensors.cellserver.jobs.unused_turns import UnusedTurns
@@ -42,6 +45,9 @@ class Called(NamedTuple):
     cells: int = 0
     #: Of those, the ones that another job must not get by name.
     unnamed: int = 0
+    #: What jobs that are about to borrow a lease ask of the scheduler: a count, and named cells.
+    lent: int = 0
+    lent_by_name: int = 0
 
 
 @dataclass
@@ -51,6 +57,8 @@ class _Job:
     is_array: bool
     reserves: bool = False
     places: list[Place] = field(default_factory=list)
+    #: It waits on a lease, and so has no place in the pool's line.
+    borrower: Borrower | None = None
     #: Tasks that need no turn: they have their cells already, or the prolog must refuse them.
     free_to_go: int = 0
     #: Until then qstat need not show it.
@@ -66,7 +74,7 @@ class Turns:
     def __init__(self, rules: LeaseRules, pool: PoolState, parking: Parking) -> None:
         self._rules, self._pool, self._parking = rules, pool, parking
         self._jobs: dict[int, _Job] = {}
-        self._unused = UnusedTurns()
+        self._unused, self._on_leases = UnusedTurns(), LeaseTurns(rules, pool)
         #: When each task's prolog came, until qstat no longer shows that start.
         self._claimed: dict[str, float] = {}
         #: The array that has POOL_tasks now, and until when.
@@ -76,14 +84,37 @@ class Turns:
 
     def arrive(self, arrival: Arrival, wish: Wish) -> Place:
         """Before qmaster has the job, since `qrsh` gives up after one run of the scheduler."""
+        job, seconds = (
+            self._expect(arrival),
+            self._pool.longest_run(arrival.seconds, arrival.queues),
+        )
+        for _ in range(min(arrival.tasks, _most_places(wish)) or 1):
+            self._join(arrival.number, job, self._pool.place(wish, arrival.owner, seconds))
+        self._rules.changed(self._pool)
+        return job.places[0]
+
+    def arrive_at_lease(self, arrival: Arrival, lease: Lease) -> None:
+        pool, now, number = self._pool, self._rules.now(), arrival.number
+        cells, seconds = (
+            lending.named(pool, arrival.ask),
+            pool.longest_run(arrival.seconds, arrival.queues),
+        )
+        count = len(cells) or len(lease.cells) * pool.has_quota
+        self._expect(arrival).borrower = Borrower(
+            number, arrival.owner, lease.id, cells, seconds, now, now, number, count, bool(cells)
+        )
+        pool.borrowers = self._on_leases.as_shown(self._borrowers())
+        self._rules.changed(pool)
+
+    def turn_away(self, number: int) -> None:
+        self._forget(number)
+        self._rules.changed(self._pool)
+
+    def _expect(self, arrival: Arrival) -> _Job:
         self._forget(arrival.number)
         job = self._jobs[arrival.number] = _Job(arrival.number, arrival.tasks > 1)
         job.expected_until = self._rules.now() + TIME_TO_ACCEPT
-        for _ in range(min(arrival.tasks, _most_places(wish)) or 1):
-            place = self._pool.place(wish, arrival.owner, arrival.seconds or inf)
-            self._join(arrival.number, job, place)
-        self._rules.changed(self._pool)
-        return job.places[0]
+        return job
 
     def claim(self, task: str) -> None:
         """Its prolog speaks for it from now on."""
@@ -97,17 +128,23 @@ class Turns:
     def place_of(self, number: int) -> Place | None:
         return next(iter(self._jobs[number].places), None) if number in self._jobs else None
 
+    def _borrowers(self) -> list[Borrower]:
+        return [job.borrower for job in self._jobs.values() if job.borrower]
+
     def reserving(self) -> list[int]:
         return [number for number, job in self._jobs.items() if job.reserves and job.places]
 
     def clear(self) -> None:
         for number in list(self._jobs):
             self._forget(number)
+        self._pool.borrowers = []
 
     def follow(self, snapshot: Snapshot) -> None:
         pool, before = self._pool, self._summary()
         self._follow_claims(snapshot)
-        own = [job for job in snapshot.details.values() if jobs.takes_turns(pool.name, job)]
+        details_of_all = snapshot.details.values()
+        awaited = {job.number: found for job in details_of_all if (found := self._awaited(job))}
+        own = [j for j in details_of_all if j.number in awaited or jobs.takes_turns(pool.name, j)]
         for number in self._jobs.keys() - {details.number for details in own}:
             if number in snapshot.rows or snapshot.at > self._jobs[number].expected_until:
                 self._forget(number)
@@ -118,8 +155,15 @@ class Turns:
         for details in sorted(own, key=self._parking.order.rank):
             waiting = _waiting_tasks(details, snapshot, spoken_for[details.number])
             job = self._job_for(details, snapshot)
-            wish = _wish_of(pool, details)
-            job.free_to_go = len(with_cells[details.number]) if wish else min(waiting, MOST_AT_ONCE)
+            if details.number in awaited:
+                lease, cells = awaited[details.number]
+                self._put_on_lease(job, details, lease, cells, snapshot, waiting)
+                continue
+            wish, job.borrower = _wish_of(pool, details), None
+            is_hopeless = not wish or any(place.never for place in job.places)
+            job.free_to_go = len(with_cells[details.number]) + is_hopeless * min(
+                waiting, MOST_AT_ONCE
+            )
             # More of one kind than the pool could serve at once would only make the line slow.
             alike = job.kind, wish and wish.eligible
             count = min(waiting, _most_places(wish) - placed[alike]) if wish else 0
@@ -127,6 +171,8 @@ class Turns:
             self._give_places(job, details, wish, count)
         pool.line.reorder()
         self._follow_idle_cells()
+        self._on_leases.follow(self._borrowers())
+        pool.borrowers = self._on_leases.as_shown(self._borrowers())
         called = self.called()
         kinds = {job.kind: job.reserves for job in self._jobs.values() if job.places}
         in_turn = Counter(
@@ -147,6 +193,8 @@ class Turns:
         self.claim(task)
         if job := self._jobs.get(int(task.partition(".")[0])):
             self._unused.started(job.kind)
+            if job.borrower:
+                self._on_leases.started(job.borrower)
 
     def called(self) -> Called:
         pool, now, tasks = self._pool, self._rules.now(), Counter[int]()
@@ -161,6 +209,8 @@ class Turns:
                 cells |= offer
                 unnamed |= 0 if place.books_cells else offer
         tasks.update({n: job.free_to_go for n, job in self._jobs.items() if job.free_to_go})
+        borrowers = self._on_leases.called(self._borrowers())
+        tasks.update(job.number for job in borrowers)
         array = self._array_in_turn([n for n in tasks if self._jobs[n].is_array], now)
         singles = [number for number in tasks if not self._jobs[number].is_array]
         running = sum(
@@ -169,7 +219,54 @@ class Turns:
             if lease.job and lease.run
         )
         listed = frozenset([*singles[: MOST_AT_ONCE - 1], *filter(None, [array])])
-        return Called(listed, running + (tasks[array] if array else 0), cells, unnamed)
+        borrowers = [job for job in borrowers if job.number in listed]
+        return Called(
+            listed,
+            running + (tasks[array] if array else 0),
+            cells,
+            unnamed,
+            lent=sum(job.count for job in borrowers),
+            lent_by_name=pool.layout.mask(c for j in borrowers if j.books_cells for c in j.cells),
+        )
+
+    def _awaited(self, details: JobDetails) -> tuple[Lease, tuple[str, ...]] | None:
+        """The lease that it waits on, and the cells that it names."""
+        pool = self._pool
+        with suppress(Refused):
+            ask = jobs.wanted(pool.name, pool.settings, details) if details.marks else None
+            if ask and (lease := lending.for_job(self._rules, pool, details, ask)):
+                return lease, lending.named(pool, ask)
+        return None
+
+    def _put_on_lease(
+        self,
+        job: _Job,
+        details: JobDetails,
+        lease: Lease,
+        cells: tuple[str, ...],
+        snapshot: Snapshot,
+        waiting: int,
+    ) -> None:
+        pool, rows, order = self._pool, snapshot.rows[details.number], self._parking.order
+        self._take_places(job, 0)
+        job.free_to_go, job.borrower = 0, None
+        if not waiting and not any(row.is_pending for row in rows):
+            return
+        started = (f"{row.number}.{row.tasks}" for row in rows if not row.is_pending)
+        job.borrower = Borrower(
+            details.number,
+            details.owner,
+            lease.id,
+            cells,
+            pool.longest_run(details.longest_run, details.queues),
+            order.submitted(details),
+            order.rank(details),
+            job.kind,
+            count=jobs.counted(pool.name, details),
+            books_cells=jobs.books_cells(pool.name, details),
+            can_start=bool(waiting),
+            is_starting=bool(waiting) and any(task not in self._claimed for task in started),
+        )
 
     def _is_array(self, task: str) -> bool:
         job = self._jobs.get(int(task.partition(".")[0]))
@@ -201,7 +298,8 @@ class Turns:
 
     def _give_places(self, job: _Job, details: JobDetails, wish: Wish | None, wanted: int) -> None:
         pool, number = self._pool, details.number
-        if any((p.wish, p.seconds) != (wish, details.longest_run) for p in job.places[:1]):
+        seconds = pool.longest_run(details.longest_run, details.queues)
+        if any((place.wish, place.seconds) != (wish, seconds) for place in job.places[:1]):
             self._take_places(job, 0)  # qalter has changed the job.
         self._take_places(job, wanted)
         while wish and len(job.places) < wanted:
@@ -244,8 +342,9 @@ class Turns:
         for place in self._jobs.pop(number).places if number in self._jobs else ():
             self._pool.line.leave(place)
 
-    def _summary(self) -> list[tuple[Place, bool, bool]]:
-        return [(place, place.collects, place.stands_back) for place in self._pool.line.places]
+    def _summary(self) -> list[object]:
+        places = self._pool.line.places
+        return [*((p, p.collects, p.stands_back) for p in places), *self._pool.borrowers]
 
 
 def _by_job(tasks: Iterable[str]) -> dict[int, list[int]]:

@@ -12,6 +12,8 @@ from loadsensors.cellserver.leases.ledger import Retry
 from loadsensors.cellserver.leases.pool_state import PoolState
 from loadsensors.cellserver.leases.rules import LeaseRules, log, new_id
 from loadsensors.errors import Busy, NotFound, Refused
+from loadsensors.text.units import format_duration
+from loadsensors.why.cells import obstacles_then
 
 MOST_OF_A_USER = 200
 
@@ -32,6 +34,10 @@ def book(
     owner, end = terms.owner, start + terms.seconds
     if start > rules.now() + MOST_SECONDS:
         raise Refused("a booking may begin a year ahead at most")
+    ahead = pool.settings.limits.ahead
+    if ahead and start > rules.now() + ahead and not pool.is_exempt(owner):
+        limit = f"{format_duration(ahead)} ahead at most"
+        raise Refused(f"a booking in the pool {pool.name} may begin {limit} (limits.ahead)")
     if sum(each.owner == owner for each in pool.calendar) >= MOST_OF_A_USER:
         raise Refused(f"a user may have {MOST_OF_A_USER} bookings at most")
     pool.require_within_limits(owner, wish.count, terms.seconds)
@@ -41,9 +47,9 @@ def book(
     idle = bookable & pool.left_for() & ~pool.wanted  # These cannot be late.
     likely = (cells for cells in offered if cells & bookable == cells)
     if not (offer := next(chain(likely, wish.offers(idle), wish.offers(bookable)), None)):
-        raise Busy(f"{wish.text} cannot be had then: {_in_the_way(pool, wish, start, end)}")
+        raise Busy(f"{wish.text} cannot be had then: {obstacles_then(pool, wish, start, end)}")
     own = {"id": terms.id or new_id(), "pool": pool.name, "cells": pool.layout.cells(offer)}
-    booking = replace(terms, **own, state="booked", since=start, expires=end)
+    booking = replace(terms, **own, state="booked", since=start, expires=end, was_booked=True)
     rules.change([], [booking], lambda: rules.ledger.add_try(retry, booking) if retry else None)
     log("booked", booking, start=round(start), seconds=terms.seconds)
     return booking
@@ -56,6 +62,8 @@ def cancel(
         raise NotFound(f"{strays[0]} is not in the booking {booking.id}")
     kept = tuple(cell for cell in booking.cells if cells and cell not in cells)
     rules.change([booking], [replace(booking, cells=kept)] if kept else [])
+    if not kept:
+        rules.endings.add(booking.id, rules.now(), why)
     log("booking ended", replace(booking, cells=tuple(cells or booking.cells)), outcome=why)
 
 
@@ -85,14 +93,10 @@ def begin(rules: LeaseRules, booking: Lease) -> Lease:
     return lease
 
 
-def confirm(rules: LeaseRules, booking: Lease, acquiring: Lease | None) -> Lease:
-    held = replace(booking, state="held", since=rules.now())
+def confirm(
+    rules: LeaseRules, booking: Lease, acquiring: Lease | None, acquired: str = ""
+) -> Lease:
+    held = replace(booking, state="held", since=rules.now(), was_booked=True, acquired=acquired)
     rules.change([booking, *filter(None, [acquiring])], [held])
     log("leased", held, booked=round(booking.since))
     return held
-
-
-def _in_the_way(pool: PoolState, wish: Wish, start: float, end: float) -> str:
-    if bookings := pool.calendar.during(start, end, wish.eligible):
-        return pool.calendar.describe(bookings)
-    return "too few are in service, and free of leases and of jobs without an h_rt that ends before"

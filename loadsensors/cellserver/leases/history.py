@@ -41,8 +41,9 @@ def answer(
     cells = question.cells and msgspec.json.encode(question.cells).decode()
     values = {**vars(question), "cells": cells, "since": question.since or 0}
     ongoing = [
-        (lease.pool, cell, lease.owner, lease.job, lease.id, lease.note, lease.since, now, "held")
+        (lease.pool, cell, lease.owner, lease.job, lease.id, lease.note, since, now, "held")
         for lease in leases
+        for since in [lease.recorded or lease.since]
         for cell in lease.cells
     ]
     with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:

@@ -207,7 +207,8 @@ class Ledger:
         self._db.executemany("INSERT INTO held VALUES (?, ?, ?)", cells)
 
     def add_history(self, lease: Lease, cells: Iterable[str], until: float, outcome: str) -> None:
-        rest = lease.owner, lease.job, lease.id, lease.note, lease.since, until, outcome
+        since = lease.recorded or lease.since
+        rest = lease.owner, lease.job, lease.id, lease.note, since, until, outcome
         rows = [(lease.pool, cell, *rest) for cell in cells]
         self._db.executemany("INSERT INTO history VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
 

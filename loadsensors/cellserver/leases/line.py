@@ -42,6 +42,8 @@ class Place:
     #: How long it would keep the cells.
     seconds: float = inf
     job: str | None = None
+    #: Its cells are for a job that has yet to be submitted.
+    is_for_job: bool = False
     #: The booking of the advance reservation that its job runs in.
     booking: str | None = None
     #: Called with cells that are free for it. It may take them at once, and leave the line.
@@ -60,6 +62,13 @@ class Place:
     is_dispatched: bool = False
     #: Its job asks the scheduler for the consumable of each cell.
     books_cells: bool = False
+    #: Why the site's server will never serve it, if that has said so.
+    never: str | None = None
+
+    @property
+    def own_bookings(self) -> str:
+        """The user whose bookings are not in its way. A job may name its owner's booked cells."""
+        return self.owner if self.job and self.wish.ask.ids else ""
 
     @property
     def eligible(self) -> int:
@@ -72,7 +81,7 @@ class Place:
 
     @property
     def is_turned_down(self) -> bool:
-        return self.rules.now() - self.turned_down_at < TURNED_DOWN_FOR
+        return bool(self.never) or self.rules.now() - self.turned_down_at < TURNED_DOWN_FOR
 
     def offers(self, free: int) -> Iterator[int]:
         free &= self.rules.allowed(self)

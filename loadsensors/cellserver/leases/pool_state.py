@@ -2,17 +2,19 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from math import inf
 
-from loadsensors.cells.model import Cell, CellState, Code, Lease, PoolView
+from loadsensors.cells.cells_file import Given
+from loadsensors.cells.model import DEFAULT_SECONDS, Cell, CellState, Code, Lease, PoolView, Waiting
 from loadsensors.cells.picking import Layout, Wish
-from loadsensors.cellserver.leases.calendar import Calendar
+from loadsensors.cellserver.leases.calendar import Calendar, expected_end
 from loadsensors.cellserver.leases.ledger import Drained
 from loadsensors.cellserver.leases.line import Line, Place, Turn
 from loadsensors.cellserver.leases.refusals import Refusals
-from loadsensors.errors import Refused
+from loadsensors.errors import Forbidden, Refused
 
 
 class PoolState:
@@ -52,7 +54,13 @@ class PoolState:
         self.least_offered = inf
         #: The capacity has been too low for such a job since the last round.
         self.was_short = False
-        self.in_force = False
+        self.in_force = self.is_default = False
+        #: The `h_rt` of each queue on the pool's hosts.
+        self.queue_limits: dict[str, float] = {}
+        #: The bookings of advance reservations whose cells the scheduler subtracts by itself.
+        self.counted_bookings: set[str] = set()
+        #: The jobs that wait for their turn on a lease or a booking.
+        self.borrowers: list[Waiting] = []
         self.has_quota = bool(layout.pool.hosts)
         #: What an administrator should know. Cells are given out all the same.
         self.troubles: dict[Code, str | None] = {}
@@ -106,8 +114,27 @@ class PoolState:
             return self.layout.all
         now = self.now()
         return self.calendar.cells_of(place.booking) or self.layout.all & ~self.calendar.kept(
-            now, now + place.seconds
+            now, expected_end(now, place.seconds), place.own_bookings
         )
+
+    def bookings_against(self, place: Place, cells: int) -> list[Lease]:
+        now = self.now()
+        return self.calendar.during(
+            now, expected_end(now, place.seconds), cells, place.own_bookings
+        )
+
+    def longest_run(self, own_limit: float | None, queues: Collection[str] = ()) -> float:
+        """Of a job: its own `h_rt`, or the longest of the queues that it may go to."""
+        if own_limit and own_limit < inf:
+            return own_limit
+        patterns = [queue.partition("@")[0] or "*" for queue in queues] or ["*"]
+        limits = self.queue_limits.items()
+        own = (limit for name, limit in limits if any(fnmatchcase(name, p) for p in patterns))
+        return max(own, default=inf)
+
+    def default_seconds(self, user: str) -> float:
+        term = None if self.is_exempt(user) else self.settings.limits.term
+        return min(term or inf, DEFAULT_SECONDS)
 
     def booked_ahead(self) -> int:
         return self.calendar.kept(self.now(), inf) if self.calendar else 0
@@ -115,10 +142,11 @@ class PoolState:
     def room(self, place: Place) -> float:
         if not self.settings.limits.cells or self.calendar.cells_of(place.booking):
             return inf
-        return self.room_of(place.owner, self.now(), self.now() + place.seconds)
+        named = self.layout.cells(place.wish.eligible) if place.own_bookings else ()
+        return self.room_of(place.owner, self.now(), expected_end(self.now(), place.seconds), named)
 
-    def room_of(self, user: str, start: float, end: float) -> float:
-        """How many more cells the user may have in that time."""
+    def room_of(self, user: str, start: float, end: float, besides: Collection[str] = ()) -> float:
+        """How many more cells the user may have in that time. Those `besides` do not count."""
         if not self.settings.limits.cells or self.is_exempt(user):
             return inf
         booked = [each for each in self.calendar.during(start, end) if user in each.counts_for]
@@ -129,7 +157,7 @@ class PoolState:
         def count_at(moment: float) -> int:
             held = (each for each in own if moment <= self.now() or each.latest_end > moment)
             begun = (each for each in booked if each.since <= moment < each.latest_end)
-            return len({cell for each in (*held, *begun) for cell in each.cells})
+            return len({cell for each in (*held, *begun) for cell in each.cells} - {*besides})
 
         moments = {start, *(max(each.since, start) for each in booked)}
         return self.settings.limits.cells - max(map(count_at, moments))
@@ -145,8 +173,14 @@ class PoolState:
         ]
         return self.usable & ~self.layout.mask(taken) & ~self.calendar.kept(start, end)
 
+    def require_open_to(self, user: str) -> None:
+        if not self.is_exempt(user) and (reason := self.settings.why_closed_to(user, self.name)):
+            raise Forbidden(reason)
+
     def require_within_limits(self, user: str, count: int, seconds: float) -> None:
         if not self.is_exempt(user):
+            if reason := self.settings.why_closed_to(user, self.name):
+                raise Refused(reason)
             self.settings.limits.require(self.name, count, seconds)
 
     def over_limit(self, user: str) -> str:
@@ -164,7 +198,7 @@ class PoolState:
         self.withhold()
         self.set_status({}, "no status yet" if layout.pool.status else None)
         for place in self.line.places:
-            place.offered = () if layout.pool.offers else None
+            place.offered, place.never = () if layout.pool.offers else None, None
             try:
                 place.wish = layout.wish(place.wish.ask)
             except Refused:
@@ -229,15 +263,22 @@ class PoolState:
             version=self.version,
             total=len(self.settings.ids),
             free=self.free.bit_count(),
+            booked=len(self.calendar),
+            is_default=self.is_default,
+            users=self.settings.users,
             in_force=self.in_force,
             has_quota=self.has_quota,
-            lost=[each for each in leases.values() if each.run and each.run.lost],
+            lost=[each.public for each in leases.values() if each.run and each.run.lost],
             problem=next(iter(problems.values()), None),
             problems=problems,
         )
 
     def leases(self) -> list[Lease]:
         return list({lease.id: lease for lease in self.holders.values()}.values())
+
+    def given(self, lease: Lease) -> Given:
+        cells = {cell: self.layout.attributes.get(cell, {}) for cell in lease.cells}
+        return Given(lease.id, cells, lease.acquired)
 
     def reserved_for_jobs(self) -> set[str]:
         """The tasks that wait to start, and have their cells already."""

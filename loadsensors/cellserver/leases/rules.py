@@ -12,6 +12,7 @@ from loadsensors.cells.model import Code, Lease
 from loadsensors.cells.picking import Layout
 from loadsensors.cells.pools import Pool
 from loadsensors.cellserver.leases import calendar, life, recovery
+from loadsensors.cellserver.leases.endings import Endings
 from loadsensors.cellserver.leases.ledger import Drained, Ledger, Retry
 from loadsensors.cellserver.leases.life import Event, Phase
 from loadsensors.cellserver.leases.moved_cells import Moves
@@ -41,6 +42,7 @@ class LeaseRules:
         self.leases: dict[str, Lease] = {}
         self.bookings: dict[str, Lease] = {}
         self.listeners: list[Callable[[PoolState], None]] = []
+        self.endings = Endings()
         self._back_at = clock()
         self._remember([], ledger.leases())
         self.configure(pools, unreadable)
@@ -77,6 +79,12 @@ class LeaseRules:
             self.changed(pool)
         return touched
 
+    def set_default_pool(self, name: str | None) -> None:
+        for pool in self.pools.values():
+            if pool.is_default != (pool.name == name):
+                pool.is_default = pool.name == name
+                self.changed(pool)
+
     def pool(self, pool: str) -> PoolState:
         if pool not in self.pools:
             raise NotFound(f'there is no pool "{excerpt(pool, 60)}"{suggest(pool, self.pools)}')
@@ -89,7 +97,8 @@ class LeaseRules:
     def held(self, lease_id: str) -> Lease:
         lease = self.leases.get(lease_id)
         if not lease or lease.state != "held":
-            raise NotFound(f'there is no lease "{excerpt(lease_id, 60)}"; it may have ended')
+            fate = self.endings.describe(lease_id)
+            raise NotFound(f'there is no lease "{excerpt(lease_id, 60)}"; {fate}')
         return lease
 
     def held_or_booked(self, lease_id: str) -> Lease:
@@ -112,12 +121,12 @@ class LeaseRules:
         self.change([], [lease := replace(lease, state="acquiring", since=now, expires=expires)])
         return lease
 
-    def confirm(self, lease: Lease, retry: Retry | None = None) -> Lease:
+    def confirm(self, lease: Lease, retry: Retry | None = None, acquired: str = "") -> Lease:
         now = self.now()
         expires = None if lease.job else now + lease.seconds
         if expires and lease.expires and self._bookings_within(lease, expires):
             expires = lease.expires
-        held = replace(lease, state="held", since=now, expires=expires)
+        held = replace(lease, state="held", since=now, expires=expires, acquired=acquired)
 
         def note_retry() -> None:
             if retry:
@@ -128,7 +137,11 @@ class LeaseRules:
         return held
 
     def renew(self, lease: Lease, seconds: float | None, *, by_manager: bool = False) -> Lease:
-        if lease.job:
+        if lease.ending:
+            raise NotFound(
+                f"the lease {lease.id} was {lease.ending}, and ends with job {lease.job}"
+            )
+        if lease.job and not lease.is_lent:
             return lease  # It lasts as long as its job.
         expires = self.now() + (seconds := seconds or lease.seconds)
         if expires > (lease.expires or 0):
@@ -142,7 +155,9 @@ class LeaseRules:
 
     def _require_no_booking(self, lease: Lease, until: float, by_manager: bool) -> None:
         if bookings := self._bookings_within(lease, until):
-            raise Busy(f"{calendar.Calendar.describe(bookings)}; renew it for less")
+            own = self.pools[lease.pool]
+            booked = own.calendar.describe(bookings, own.layout.mask(lease.cells))
+            raise Busy(f"{booked}; renew it for less")
         pool = self.pools.get(lease.pool)
         if (
             pool
@@ -158,11 +173,9 @@ class LeaseRules:
             return []
         return pool.calendar.during(self.now(), until, pool.layout.mask(lease.cells))
 
-    def is_clear(self, lease: Lease, until: float) -> bool:
-        """Whether no booking needs its cells before then."""
-        return not self._bookings_within(lease, until)
-
     def transfer(self, lease: Lease, user: str, *, by_manager: bool = False) -> Lease:
+        if lease.is_lent:
+            raise Busy(f"job {lease.job} is running on the lease {lease.id}")
         if lease.job or lease.for_job or lease.id.startswith(calendar.RESERVATION):
             raise Refused(f"the lease {lease.id} is Grid Engine's, and goes with its job")
         if user == lease.owner:
@@ -180,7 +193,7 @@ class LeaseRules:
 
         # Else a user could park cells with root, or with any account that never looks.
         given_by = lease.given_by if by_manager else lease.owner
-        moved = replace(lease, owner=user, since=since, given_by=given_by)
+        moved = replace(lease, owner=user, since=since, given_by=given_by, recorded=None)
         self.change([lease], [moved], note_history)
         log("lease transferred", moved, previous=lease.owner)
         return moved
@@ -192,10 +205,41 @@ class LeaseRules:
             self.give_back(lease, event.value)
         if phase in (Phase.ENDED, None):
             return None
+        if phase is Phase.HELD:
+            return self._change_hands(lease, event, job=None, booking=None)
+        if phase is Phase.LENT:
+            return self._change_hands(lease, event, **changes)
         if lease.run:
             changes["booking"] = None if phase is Phase.WAITING else replace(lease.run, lost=True)
-        self.change([lease], [changed := replace(lease, expires=None, given_by=None, **changes)])
+        expires = lease.expires if lease.is_lent else None
+        self.change([lease], [changed := replace(lease, expires=expires, given_by=None, **changes)])
         return changed
+
+    def _change_hands(self, lease: Lease, event: Event, **changes: object) -> Lease:
+        """Between its owner and a job. The history gets a row for the time of each."""
+        now = self.now()
+        changed = replace(lease, recorded=now, given_by=None, **changes)
+        self.change(
+            [lease],
+            [changed],
+            lambda: self.ledger.add_history(lease, lease.cells, now, event.value),
+        )
+        log("lease lent" if changed.job else "lease returned", changed if changed.job else lease)
+        return changed
+
+    def release(self, lease: Lease, outcome: str, cells: Collection[str] | None = None) -> None:
+        """At its owner's wish, or a manager's. A job that has borrowed it may finish first."""
+        if not lease.is_lent:
+            self.give_back(lease, outcome, cells, early=True)
+        elif cells is not None and set(cells) != set(lease.cells):
+            raise Busy(
+                f"job {lease.job} is running on the lease {lease.id}; "
+                "release all of the lease, or wait until the job has ended"
+            )
+        elif not lease.ending:
+            self.change([lease], [replace(lease, ending=outcome, expires=self.now())])
+            self.endings.add(lease.id, self.now(), outcome)
+            log("lease ends with its job", lease, outcome=outcome)
 
     def give_back(
         self,
@@ -220,6 +264,8 @@ class LeaseRules:
         self.change(
             [lease], after, lambda: self.ledger.add_history(lease, back, self.now(), outcome)
         )
+        if not stays:
+            self.endings.add(lease.id, self.now(), outcome)
         log("lease ended", replace(lease, cells=back), outcome=outcome)
 
     def keep(self, lease: Lease, seconds: float, note: str) -> Lease:
@@ -234,6 +280,7 @@ class LeaseRules:
             cells=lease.cells,
             since=now,
             expires=now + seconds,
+            acquired=lease.acquired,
         )
         self.change(
             [lease], [kept], lambda: self.ledger.add_history(lease, lease.cells, now, "failed")
@@ -295,7 +342,9 @@ class LeaseRules:
         now = self.now()
         for lease in list(self.leases.values()):
             grace_ends = self._back_at + min(lease.seconds, GRACE)
-            if lease.expires is not None and now > max(lease.expires, grace_ends):
+            if lease.ending and life.phase(lease) is Phase.HELD:
+                self.give_back(lease, lease.ending)
+            elif lease.expires is not None and now > max(lease.expires, grace_ends):
                 self.undergo(lease, Event.EXPIRED)
             elif lease.job and self._is_over_term(lease, now):
                 self.undergo(lease, Event.OVER_TERM)
@@ -406,8 +455,8 @@ class LeaseRules:
 def _shifted(lease: Lease, step: float) -> Lease:
     if run := lease.run:
         run = replace(run, at=run.at + step, until=run.until and run.until + step)
-    expires = lease.expires and lease.expires + step
-    return replace(lease, since=lease.since + step, expires=expires, booking=run)
+    expires, recorded = (moment and moment + step for moment in (lease.expires, lease.recorded))
+    return replace(lease, since=lease.since + step, expires=expires, recorded=recorded, booking=run)
 
 
 def log(event: str, lease: Lease, **more: object) -> None:

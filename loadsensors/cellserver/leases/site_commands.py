@@ -1,6 +1,7 @@
 """The commands of a site's own hardware manager. Each runs in a thread, and blocks no other."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -10,11 +11,13 @@ from loadsensors.cells.model import CellState, Lease
 from loadsensors.cells.picking import Layout
 from loadsensors.cellserver.leases.line import Place
 from loadsensors.cellserver.leases.pool_state import PoolState
-from loadsensors.errors import CommandError
+from loadsensors.errors import CommandError, Refused
 from loadsensors.runtime import commands
 from loadsensors.text import excerpt, ranges
 
 MOST_OFFERS = 10_000
+#: Of what `acquire` prints, a lease keeps so many characters.
+MOST_ACQUIRED = 65_536
 _STATES: dict[str, CellState] = {"free": "free", "busy": "busy", "broken": "broken"}
 
 
@@ -23,7 +26,12 @@ async def run(
 ) -> commands.Finished:
     env = {"LOADSENSORS_POOL": pool.name, **more}
     if lease:
-        env |= {"LOADSENSORS_LEASE": lease.id.partition(".")[0], "LOADSENSORS_OWNER": lease.owner}
+        env |= {
+            "LOADSENSORS_LEASE": lease.id.partition(".")[0],
+            "LOADSENSORS_OWNER": lease.owner,
+            "LOADSENSORS_JOB": lease.job or "",
+            "LOADSENSORS_HOST": lease.run.attempt.host if lease.run else "",
+        }
     argv = [*command, *(lease.cells if lease else ())]
     call = partial(
         commands.run, argv, timeout=pool.settings.timeout, user=pool.settings.user, env=env
@@ -36,7 +44,10 @@ async def run(
 
 
 async def offers(pool: PoolState, place: Place) -> tuple[int, ...]:
-    """The sets that would do for it, of those that the site's server would accept."""
+    """The sets that would do for it, of those that the site's server would accept.
+
+    Raises Refused if that server will never serve it.
+    """
     assert pool.settings.offers
     wish = place.wish
     done = await run(
@@ -47,7 +58,12 @@ async def offers(pool: PoolState, place: Place) -> tuple[int, ...]:
         LOADSENSORS_WHERE=",".join(conditions.spell(wish.ask.where)),
         LOADSENSORS_IDS=" ".join(pool.layout.cells(wish.eligible)) if wish.is_exact else "",
     )
-    return place.wish.among(parse_offers(done.checked().stdout, pool.layout))
+    if never := re.search(
+        r"^[ \t]*never:(.*)", done.checked().stdout, re.MULTILINE | re.IGNORECASE
+    ):
+        reason = excerpt(never[1]) or "it gives no reason"
+        raise Refused(f"the site's server can never give {wish.text}: {reason}")
+    return place.wish.among(parse_offers(done.stdout, pool.layout))
 
 
 def parse_offers(printed: str, layout: Layout) -> list[int]:

@@ -19,7 +19,7 @@ from loadsensors.cellserver.leases.line import Place
 from loadsensors.cellserver.leases.pool_state import PoolState
 from loadsensors.cellserver.leases.rules import LeaseRules, log
 from loadsensors.cellserver.leases.waiting import Visit, Waiting
-from loadsensors.errors import Busy, CommandError, Error, Unavailable
+from loadsensors.errors import Busy, CommandError, Error, Refused, Unavailable
 from loadsensors.runtime import logs
 from loadsensors.text import ranges
 from loadsensors.why.cells import obstacles
@@ -113,11 +113,13 @@ class LeaseTasks:
                 layout, place.wish, tried = pool.layout, pool.layout.wish(place.wish.ask), set()
                 place.offered, is_turn = () if pool.settings.offers else None, True
                 continue
+            if place.never:
+                raise Refused(place.never)
             offer = place.best(pool.left_for(place), pool.wanted, at_once=True)
             if not offer or offer in tried or len(tried) == MOST_REFUSALS:
                 if not visit or (left := place.since + wait - self.rules.now()) <= 0:
                     refused = f"the hardware manager refused {place.wish.text}: {refusal}"
-                    raise Busy(refused if tried else obstacles(pool, place, self.rules.now()))
+                    raise Busy(refused if tried else obstacles(pool, place))
                 if tried:
                     visit.step_in()
                     await asyncio.sleep(pool.settings.interval)
@@ -143,6 +145,8 @@ class LeaseTasks:
         """The sets that it could have now."""
         if pool.settings.offers:
             await self._ask_for(pool, place, may_fail=True)
+        if place.never:
+            raise Refused(place.never)
         free, booked = pool.left_for(), pool.booked_ahead() if place.offered is None else 0
         last = (each for each in place.offers(free) if each & booked) if booked else ()
         return chain(place.offers(free & ~booked), last)
@@ -155,10 +159,13 @@ class LeaseTasks:
                 layout, free = pool.layout, pool.free
                 offered = await site_commands.offers(pool, place) if pool.settings.offers else None
                 place.offered = offered if pool.layout is layout else ()
+            place.never = None
             if place.offered:
                 place.turned_down_at = -math.inf
             elif not place.eligible & pool.usable & ~(free & pool.free):
                 place.turned_down_at = self.rules.now()
+        except Refused as error:
+            place.offered, place.never = (), str(error)
         except CommandError as error:
             place.offered, trouble = (), f"offers failed: {error}"
         self.rules.set_trouble(pool, Code.OFFERS_FAILED, trouble)
@@ -173,6 +180,7 @@ class LeaseTasks:
         await self._ask_for(pool, first, may_fail=False)
         for place in alike:
             place.offered, place.turned_down_at = first.offered, first.turned_down_at
+            place.never = first.never
         if any(each != (first.offered, first.is_turned_down) for each in before):
             self.rules.changed(pool)
 
@@ -208,14 +216,15 @@ class LeaseTasks:
                 self._reset_soon(lease)
 
     async def _acquire(
-        self, pool: PoolState, lease: Lease, confirm: Callable[[], Lease]
+        self, pool: PoolState, lease: Lease, confirm: Callable[[str], Lease]
     ) -> Lease | str:
         """The lease, or the manager's refusal."""
         try:
             done = await site_commands.run(pool, pool.settings.acquire or ("true",), lease)
             if done.status == 0:
                 pool.refusals.forget(pool.layout.mask(lease.cells))
-                return await self._persist(confirm)
+                printed = done.stdout.rstrip()[: site_commands.MOST_ACQUIRED]
+                return await self._persist(partial(confirm, printed))
             if done.status > 0:
                 pool.refusals.add(pool.layout.mask(lease.cells), words := done.complaint())
                 log("acquire refused", lease, reason=words)
@@ -305,7 +314,7 @@ class LeaseTasks:
                 pool, place := pool.place(wish, booking.owner, booking.seconds), False
             )
             if not place.offered:
-                return f"the site's server does not offer {named}"
+                return place.never or f"the site's server does not offer {named}"
         if booking not in bookings.due(self.rules, self._clock.at_least()):  # It took a while.
             return None
         if (lease := bookings.begin(self.rules, booking)).state == "held":
@@ -313,10 +322,10 @@ class LeaseTasks:
         outcome = await self._acquire(pool, lease, partial(self._confirm_booked, lease))
         return outcome if isinstance(outcome, str) else None
 
-    def _confirm_booked(self, acquiring: Lease) -> Lease:
+    def _confirm_booked(self, acquiring: Lease, acquired: str) -> Lease:
         booking = self.rules.bookings.get(acquiring.id)
         if booking and booking.cells == acquiring.cells:
-            return bookings.confirm(self.rules, booking, acquiring)
+            return bookings.confirm(self.rules, booking, acquiring, acquired)
         self._reset_soon(acquiring)  # It was cancelled meanwhile.
         return acquiring
 

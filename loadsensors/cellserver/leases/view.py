@@ -14,8 +14,9 @@ def of(pool: PoolState) -> PoolView:
     cells = {name: pool.cell(name) for name in dict.fromkeys([*pool.settings.ids, *pool.holders])}
     for name, owner in _kept(pool):
         cells[name].kept_for = owner
-    view.cells, view.leases = list(cells.values()), pool.leases()
-    view.waiting, view.bookings = list(_waiting(pool)), list(pool.calendar)
+        view.kept += 1
+    view.cells, view.leases = list(cells.values()), [lease.public for lease in pool.leases()]
+    view.waiting, view.bookings = [*_waiting(pool), *pool.borrowers], list(pool.calendar)
     return view
 
 

@@ -1,7 +1,6 @@
 """Outside users in line. One who sends an Idempotency-Key keeps the place over a restart."""
 
 import asyncio
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -116,7 +115,10 @@ class Visit:
 
 
 def place_for(pool: PoolState, owner: str, asked: Reserve, since: float | None = None) -> Place:
-    seconds = math.inf if asked.for_job else asked.seconds
+    seconds = asked.seconds or pool.default_seconds(owner)
     place = pool.place(pool.layout.wish(asked), owner, seconds, since)
+    if asked.for_job:
+        place.seconds, seconds = pool.longest_run(asked.job_seconds), asked.job_seconds or 0
+        place.is_for_job = True
     pool.require_within_limits(owner, place.wish.count, seconds)
     return place

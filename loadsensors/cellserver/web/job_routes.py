@@ -3,7 +3,8 @@
 from aiohttp import web
 from msgspec import Struct
 
-from loadsensors.cells.model import Arrival, Attempt, Ending, ReserveFor, Survivors
+from loadsensors.cells import cells_file
+from loadsensors.cells.model import Arrival, Ask, Attempt, Ending, ReserveFor, Survivors
 from loadsensors.cellserver.jobs.job_leases import PROLOG_WAIT
 from loadsensors.cellserver.jobs.rounds import Rounds
 from loadsensors.cellserver.leases.pool_state import PoolState
@@ -19,6 +20,8 @@ class _ClaimQuery(Struct):
     restarted: str = ""
     #: How long the prolog may still wait.
     wait: float = PROLOG_WAIT
+    #: The prolog of an earlier release would not take the cells file.
+    file: bool = False
 
 
 def routes(rounds: Rounds, rules: LeaseRules, callers: Callers) -> web.RouteTableDef:
@@ -34,9 +37,10 @@ def routes(rounds: Rounds, rules: LeaseRules, callers: Callers) -> web.RouteTabl
     async def claim(request: web.Request) -> web.Response:
         job = await from_hook(request, "job")
         attempt, query = await body_of(request, Attempt), query_of(request, _ClaimQuery)
-        return answer(
-            await rounds.claim(job, attempt, query.restarted, min(query.wait, PROLOG_WAIT))
-        )
+        told = await rounds.claim(job, attempt, query.restarted, min(query.wait, PROLOG_WAIT))
+        if not query.file:
+            told.pop(cells_file.VARIABLE, None)
+        return answer(told)
 
     @table.post(f"{JOB}/release")
     async def release(request: web.Request) -> web.Response:
@@ -71,6 +75,11 @@ def routes(rounds: Rounds, rules: LeaseRules, callers: Callers) -> web.RouteTabl
     async def arrive(request: web.Request) -> web.Response:
         pool = await from_jsv(request)
         return answer(await rounds.arrive(pool, await body_of(request, Arrival)))
+
+    @table.post(r"/v1/pools/{pool}/reservations/{number:\d{1,10}}")
+    async def admit_to_reservation(request: web.Request) -> web.Response:
+        pool, number = await from_jsv(request), int(request.match_info["number"])
+        return answer(await rounds.admit_to_reservation(pool, number, await body_of(request, Ask)))
 
     @table.get(r"/v1/jobs/{number:\d{1,10}}/why")
     async def why(request: web.Request) -> web.Response:

@@ -12,9 +12,8 @@ from aiohttp import web
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from loadsensors.cells import conditions, picking
+from loadsensors.cells import cells_file, conditions, picking
 from loadsensors.cells.model import (
-    DEFAULT_SECONDS,
     TIME_TO_SUBMIT,
     Ask,
     Drain,
@@ -40,6 +39,11 @@ from loadsensors.text import excerpt
 MOST_LATENESS = 120.0
 
 
+class _PoolsQuery(Struct):
+    ids: tuple[str, ...] = ()
+    set: str = ""
+
+
 class _PoolQuery(Struct, forbid_unknown_fields=True):
     after: int | None = None
     wait: Annotated[float, Meta(ge=0, le=300)] = 30
@@ -53,7 +57,7 @@ class _OffersQuery(Struct, forbid_unknown_fields=True):
     where: tuple[str, ...] = ()
     contiguous: bool = False
     limit: Annotated[int, Meta(ge=1, le=1000)] = 20
-    seconds: Seconds = DEFAULT_SECONDS
+    seconds: Seconds | None = None
     start: Moment | None = None
     user: Annotated[str, Meta(pattern=r"^[\w.@$-]{0,100}\Z")] = ""
 
@@ -87,6 +91,7 @@ class LeaseRoutes:
             web.post("/v1/pools/{pool}/leases", self._reserve),
             web.post("/v1/pools/{pool}/{deed:drain|resume}", self._drain_or_resume),
             web.get("/v1/leases/{lease}", self._lease),
+            web.get("/v1/leases/{lease}/file", self._cells_file),
             web.post("/v1/leases/{lease}/renew", self._renew),
             web.post("/v1/leases/{lease}/transfer", self._transfer),
             web.delete("/v1/leases/{lease}", self._release),
@@ -96,7 +101,15 @@ class LeaseRoutes:
         return self._rules.pool(request.match_info["pool"])
 
     async def _pools(self, request: web.Request) -> web.Response:
-        return answer([pool.summary() for pool in self._rules.pools.values()])
+        query = query_of(request, _PoolsQuery)
+        cells = picking.expand(query.ids) if query.ids else ()
+        return answer(
+            [
+                pool.summary()
+                for pool in self._rules.pools.values()
+                if pool.settings.known.issuperset(cells) and pool.layout.has_sets(query.set)
+            ]
+        )
 
     async def _pool(self, request: web.Request) -> web.Response:
         pool, query = self._pool_of(request), query_of(request, _PoolQuery)
@@ -109,10 +122,11 @@ class LeaseRoutes:
         where = conditions.parse(query.where)
         ask = Ask(count=query.count, ids=query.ids, set=query.set, where=where)
         wish = pool.layout.wish(replace(ask, contiguous=query.contiguous))
+        seconds = query.seconds or pool.default_seconds(query.user)
         if query.start and query.start > self._rules.now():
-            offers = wish.offers(pool.bookable(query.start, query.start + query.seconds))
+            offers = wish.offers(pool.bookable(query.start, query.start + seconds))
         else:
-            offers = await self._tasks.offers(pool, pool.place(wish, query.user, query.seconds))
+            offers = await self._tasks.offers(pool, pool.place(wish, query.user, seconds))
         return answer([pool.layout.cells(offer) for offer in islice(offers, query.limit)])
 
     async def _history(self, request: web.Request) -> web.Response:
@@ -159,23 +173,29 @@ class LeaseRoutes:
                 raise Refused("an Idempotency-Key is up to 200 ASCII characters")
             meaning = msgspec.json.encode([pool.name, replace(asked, wait=0)], order="sorted")
             retry = Retry(key, hashlib.sha256(meaning).digest())
-        seconds = min(asked.seconds, TIME_TO_SUBMIT) if asked.for_job else asked.seconds
-        wanted = replace(terms(caller.name, seconds, asked.note), for_job=asked.for_job)
+        pool.require_open_to(caller.name)
+        if asked.keep and asked.for_job:
+            raise Refused("a lease is either kept, or for one job")
+        seconds = asked.seconds or pool.default_seconds(caller.name)
+        wanted = terms(
+            caller.name, min(seconds, TIME_TO_SUBMIT) if asked.for_job else seconds, asked.note
+        )
+        wanted = replace(wanted, for_job=asked.for_job, keep=asked.keep)
         if asked.start is not None and asked.start < now - MOST_LATENESS:
             raise Refused("the booking would begin in the past")
         if asked.start and asked.start > now:
             if asked.wait or asked.for_job:
                 raise Refused("a booking cannot wait, or be for a job")
-            return answer(await self._book(pool, asked, wanted, asked.start, retry), 201)
+            return _answer_with(await self._book(pool, asked, wanted, asked.start, retry), 201)
         with self._tasks.waiting.visit(pool, caller.name, asked, key) as visit:
             lease = await self._tasks.reserve(pool, visit.place, wanted, visit, asked.wait, retry)
-        return answer(lease, 201)
+        return _answer_with(lease, 201)
 
     async def _book(
         self, pool: PoolState, asked: Reserve, wanted: Lease, start: float, retry: Retry | None
     ) -> Lease:
         place, layout = (
-            pool.place(pool.layout.wish(asked), wanted.owner, asked.seconds),
+            pool.place(pool.layout.wish(asked), wanted.owner, wanted.seconds),
             pool.layout,
         )
         with suppress(Unavailable):  # `offers` is asked again when the booking begins.
@@ -187,7 +207,12 @@ class LeaseRoutes:
         )
 
     async def _lease(self, request: web.Request) -> web.Response:
-        return answer(self._rules.held_or_booked(request.match_info["lease"]))
+        return _answer_with(self._rules.held_or_booked(request.match_info["lease"]))
+
+    async def _cells_file(self, request: web.Request) -> web.Response:
+        lease = self._callers_lease(request, await self._callers.identify(request))
+        given = self._rules.pool(lease.pool).given(lease)
+        return answer(cells_file.CellsFile(cells_file.FORMAT, {lease.pool: given}))
 
     def _callers_lease(self, request: web.Request, caller: Caller) -> Lease:
         caller.require_owner_or_manager(
@@ -203,14 +228,14 @@ class LeaseRoutes:
             raise Refused(
                 "a booking that has not begun cannot be renewed; release it, and book again"
             )
-        return answer(self._rules.renew(lease, asked.seconds, by_manager=caller.is_manager))
+        return _answer_with(self._rules.renew(lease, asked.seconds, by_manager=caller.is_manager))
 
     async def _transfer(self, request: web.Request) -> web.Response:
         caller, asked = await self._callers.identify(request), await body_of(request, Transfer)
         lease = self._callers_lease(request, caller)
         if not is_user(asked.user):
             raise Refused(f'there is no user "{excerpt(asked.user, 60)}" on the server\'s host')
-        return answer(self._rules.transfer(lease, asked.user, by_manager=caller.is_manager))
+        return _answer_with(self._rules.transfer(lease, asked.user, by_manager=caller.is_manager))
 
     async def _release(self, request: web.Request) -> web.Response:
         caller, query = await self._callers.identify(request), query_of(request, _ReleaseQuery)
@@ -219,7 +244,7 @@ class LeaseRoutes:
         if lease.state == "booked":
             bookings.cancel(self._rules, lease, outcome, cells)
         else:
-            self._rules.give_back(lease, outcome, cells, early=True)
+            self._rules.release(lease, outcome, cells)
         return web.Response(status=204)
 
     async def _drain_or_resume(self, request: web.Request) -> web.Response:
@@ -232,3 +257,7 @@ class LeaseRoutes:
         else:
             self._rules.resume(pool, cells)
         return web.Response(status=204)
+
+
+def _answer_with(lease: Lease, status: int = 200) -> web.Response:
+    return answer(lease.public, status)

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from loadsensors.cells.model import NewToken
+from loadsensors.cells.model import Me, NewToken
 from loadsensors.cellserver.leases import tokens
 from loadsensors.cellserver.leases.rules import LeaseRules
 from loadsensors.cellserver.web.callers import Callers
@@ -15,7 +15,7 @@ def routes(rules: LeaseRules, callers: Callers) -> web.RouteTableDef:
     @table.get("/v1/me")
     async def me(request: web.Request) -> web.Response:
         caller = await callers.identify(request)
-        return answer({"user": caller.name, "is_manager": caller.is_manager})
+        return answer(Me(caller.name, caller.is_manager))
 
     @table.get("/v1/tokens")
     async def listed(request: web.Request) -> web.Response:

@@ -6,7 +6,8 @@ from loadsensors.cli.lazy import LazyGroup
 
 _MODULES = {
     "list": "listing",
-    **dict.fromkeys(("offers", "reserve", "renew", "transfer", "release"), "leases"),
+    **dict.fromkeys(("offers", "reserve", "renew", "transfer"), "leases"),
+    "release": "release",
     "run": "run",
     **dict.fromkeys(("qsub", "why"), "jobs"),
     **dict.fromkeys(("drain", "resume"), "drains"),

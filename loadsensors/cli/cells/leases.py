@@ -51,14 +51,22 @@ def offers(
 
 @click.command()
 @with_terms
-@duration_option("--for", "seconds", default="1h", show_default=True, help="When it expires.")
+@duration_option(
+    "--for", "seconds", help="When it expires. Default: 1h, or the pool's shorter term."
+)
 @from_option
+@click.option("--keep", is_flag=True, help="It stays yours, and your jobs take turns on it.")
 @json_option
 def reserve(
-    client: Client, take: Callable[..., Lease], seconds: float, start: float | None, as_json: bool
+    client: Client,
+    take: Callable[..., Lease],
+    seconds: float | None,
+    start: float | None,
+    keep: bool,
+    as_json: bool,
 ) -> None:
     """Lease cells, all or none. Exits 3 if they are busy."""
-    print_lease(take(seconds, start=start), as_json)
+    print_lease(take(seconds, start=start, keep=keep), as_json)
 
 
 @click.command()
@@ -79,12 +87,3 @@ def renew(client: Client, lease: str, seconds: float | None, as_json: bool) -> N
 def transfer(client: Client, lease: str, user: str, as_json: bool) -> None:
     """Hand a lease or a booking over to another user."""
     print_lease(client.transfer(lease, user), as_json)
-
-
-@click.command()
-@click.argument("lease")
-@with_client
-@click.option("--ids", multiple=True, help="Give back only these.")
-def release(client: Client, lease: str, ids: tuple[str, ...]) -> None:
-    """Give back a lease or some of its cells, or cancel a booking."""
-    client.release(lease, ids or None)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from loadsensors.cells.client import Client
-from loadsensors.cells.model import Cell, PoolView
+from loadsensors.cells.model import Cell, Lease, PoolView
 from loadsensors.cli.cells.options import moment, with_client
 from loadsensors.cli.common import json_option, print_json, print_table, table
 from loadsensors.text import printable, ranges
@@ -76,23 +76,36 @@ def _of_user(pool: PoolView, user: str | None) -> PoolView:
 
 def _headline(pool: PoolView) -> str:
     problem = f"; {pool.problem}" if pool.problem else ""
-    return printable(f"{pool.name}: {pool.free} of {pool.total} free{problem}")
+    kept = f", and {pool.kept} kept for those who wait" if pool.kept else ""
+    return printable(f"{pool.name}: {pool.free - pool.kept} of {pool.total} free{kept}{problem}")
 
 
 def _rows(pool: PoolView) -> list[tuple[object, ...]]:
     alike: dict[tuple[object, ...], list[str]] = {}
+    leases = {lease.id: lease for lease in pool.leases}
     for cell in pool.cells:
         state, owner = ("kept", cell.kept_for) if cell.kept_for else (cell.state, cell.owner)
-        about = state, owner, cell.job, _short(cell.since), cell.lease, _remark(cell)
+        about = (
+            state,
+            owner,
+            cell.job,
+            _short(cell.since),
+            cell.lease,
+            _remark(cell, leases.get(cell.lease or "")),
+        )
         alike.setdefault(about, []).append(cell.id)
     rows = [(ranges.fold(cells), *about) for about, cells in alike.items()]
     for each in pool.bookings:
-        remark = "; ".join(filter(None, [f"until {_short(each.expires)}", each.note]))
+        remark = "; ".join(
+            filter(None, [f"until {_short(each.expires)}", "--keep" * each.keep, each.note])
+        )
         rows.append(
             (ranges.fold(each.cells), "booked", each.owner, "", _short(each.since), each.id, remark)
         )
-    rows += [(p.wants, "waiting", p.owner, p.job, _short(p.since), "", "") for p in pool.waiting]
-    return [line for row in rows for line in _wrapped(row)]
+    waiters = [
+        (p.wants, "waiting", p.owner, p.job, _short(p.since), p.lease, "") for p in pool.waiting
+    ]
+    return [*(line for row in rows for line in _wrapped(row)), *waiters]
 
 
 def _wrapped(row: tuple[object, ...]) -> Iterator[tuple[object, ...]]:
@@ -128,10 +141,11 @@ def _short(seconds: float | None) -> str:
     return moment(seconds)[5:16]
 
 
-def _remark(cell: Cell) -> str:
+def _remark(cell: Cell, lease: Lease | None) -> str:
     trouble = "broken" if cell.after_lease == "broken" else "draining"
     reason = cell.reason and (f"{trouble}: {cell.reason}" if cell.lease else cell.reason)
-    return "; ".join(filter(None, [cell.note, reason]))
+    kind = "" if not lease else "ends with its job" if lease.ending else "--keep" * lease.keep
+    return "; ".join(filter(None, [kind, cell.note, reason]))
 
 
 def _grid(pool: PoolView) -> "RenderableType":

@@ -36,7 +36,9 @@ def duration_option(*names: str, **settings: Any) -> Callable[[Command], Command
 
 
 def with_client(command: Command) -> Command:
-    @click.option("--pool", help="Needed if there are several.")
+    @click.option(
+        "--pool", help="Default: that of the named cells, $LOADSENSORS_POOL, or default_pool."
+    )
     @click.option(
         "--server", envvar="LOADSENSORS_CELL_SERVER", metavar="URL", help="Overrides the config."
     )
@@ -145,7 +147,7 @@ def with_terms(command: Command) -> Command:
     def wrapper(
         client: Client, which: Which, note: str, wait: bool, wait_for: float | None, **rest: Any
     ) -> None:
-        def take(seconds: float, **more: Any) -> Lease:
+        def take(seconds: float | None, **more: Any) -> Lease:
             patience = wait_for or (MOST_SECONDS if wait else 0)
             try:
                 return client.reserve(

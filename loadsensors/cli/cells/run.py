@@ -1,20 +1,23 @@
-import copy
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 
 import click
+import msgspec
 
+from loadsensors.cells import cells_file
 from loadsensors.cells.client import Client
 from loadsensors.cells.model import Lease
 from loadsensors.cells.renewal import Renewal
 from loadsensors.cli.cells.options import duration_option, with_terms
-from loadsensors.errors import Error, NotFound
+from loadsensors.errors import NotFound
 from loadsensors.gridengine.wire import granted_variable
 from loadsensors.runtime import commands
 
@@ -89,20 +92,33 @@ def _hold(
     signals: _Signals,
     was_killed: Callable[[], bool],
 ) -> int:
-    renewal = Renewal(copy.deepcopy(client), lease, _warn)
+    renewal = Renewal(client, lease, _warn)
     commands.adopt_orphans()
     try:
         env = {granted_variable(lease.pool): " ".join(lease.cells), "LOADSENSORS_LEASE": lease.id}
-        process = commands.start(command, env=env)
-        signals.pass_to(process.send_signal)
-        return _supervise(process, renewal, was_killed)
+        with _cells_file(client, lease) as path:
+            process = commands.start(command, env=env | {cells_file.VARIABLE: path})
+            signals.pass_to(process.send_signal)
+            return _supervise(process, renewal, was_killed)
     finally:
-        try:
-            with suppress(NotFound):
-                if not renewal.is_failing:  # Or we would wait for a server that does not answer.
-                    client.release(lease.id)
-        except Error as error:
-            _warn(f"the lease {lease.id} is left to expire: {error}")
+        if not renewal.is_failing:  # Or we would wait for a server that does not answer.
+            renewal.release()
+
+
+@contextmanager
+def _cells_file(client: Client, lease: Lease) -> Iterator[str]:
+    """It also has the other pools of a job or a `cells run` that we run in."""
+    try:
+        content = client.cells_file(lease.id)
+    except NotFound:  # A server of an earlier release does not tell.
+        given = cells_file.Given(lease.id, {cell: {} for cell in lease.cells}, "")
+        content = cells_file.CellsFile(cells_file.FORMAT, {lease.pool: given})
+    with suppress(KeyError, OSError, msgspec.DecodeError):
+        outer = Path(os.environ[cells_file.VARIABLE]).read_bytes()
+        content.pools = msgspec.json.decode(outer, type=cells_file.CellsFile).pools | content.pools
+    with tempfile.TemporaryDirectory(prefix="loadsensors-") as folder:
+        (path := Path(folder, "cells.json")).write_bytes(msgspec.json.encode(content) + b"\n")
+        yield str(path)
 
 
 def _supervise(
