@@ -2,7 +2,7 @@ import os
 import shutil
 import tempfile
 import textwrap
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -91,3 +91,17 @@ def start_cluster(request):
 def start_cell_server():
     with ExitStack() as stack:
         yield lambda *section: stack.enter_context(CellServer(*section))
+
+
+@pytest.fixture
+def lab(start_cell_server):
+    """Starts a cell server, and returns it with the clients of alice, bob and root."""
+    with ExitStack() as stack:
+
+        def start(section):
+            server = start_cell_server(section)
+            server.tokens = {user: server.token_of(user) for user in ("alice", "bob")}
+            clients = (server.client(token=token) for token in (*server.tokens.values(), None))
+            return server, *(stack.enter_context(closing(each)) for each in clients)
+
+        yield start

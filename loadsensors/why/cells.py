@@ -104,4 +104,4 @@ def _situation(pool: PoolState, name: str) -> str:
     else:
         until = f"until {when(lease.latest_end)}" + " at the latest" * bool(lease.run)
     drain = f", and then {cell.after_lease} ({cell.reason})" if cell.after_lease else ""
-    return f"leased to {holder} {until}{drain}"
+    return f"leased to {holder} since {when(lease.since)}, {until}{drain}"

@@ -187,7 +187,8 @@ class Inquiry:
         together = parallel.least_on_a_host(pe, self._slots)
         if needed > sum(totals):
             self.cannot_start = True
-            yield f"{said}, and all have {_shown(sum(totals), complex)}, so it cannot start."
+            in_all = _shown(sum(totals), complex)
+            yield f"{said}, and the whole cluster has {in_all}, so it cannot start."
         elif together and together * request.amount > max(totals):
             self.cannot_start = True
             yield f"{said}, and {pe} puts {together} slots on one host, so it cannot start."

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.cellserver.submitters import given, refusal, why
 from tests.support.programs import CHECKOUT, script, write
 from tests.support.waiting import wait_for
 
@@ -19,20 +20,6 @@ def site(start_cluster):
     site = start_cluster(nodes=1)
     yield site
     assert site.queues_in_error() == []
-
-
-def given(site, job):
-    return wait_for(lambda: [n for n in site.output(job).splitlines() if n[:1] == "c"], 60)[0]
-
-
-def refusal(site, *request, user="alice"):
-    done = site.run("qsub", *request, "-b", "y", "true", user=user, check=False)
-    assert done.returncode
-    return done.stderr + done.stdout
-
-
-def why(site, job, words):
-    wait_for(lambda: words in site.loadsensors("cells", "why", job).stdout, 40)
 
 
 def test_attributes_sets_and_cells_now(site):

@@ -40,7 +40,7 @@ def test_a_lease_is_all_or_nothing_and_busy_names_the_holder(server, client):
     lease = client.reserve(ids="c2")
     done = server.cells("reserve", "--ids", "c[1-2]+c3")
     assert done.returncode == 3
-    assert re.match(rf"c2 is leased to {lease.owner} until [\d -]+:\d\d \S+\. Wait with", done.stderr)
+    assert re.match(rf"c2 is leased to {lease.owner} since .*, until .*\. Wait with", done.stderr)
     with pytest.raises(Busy, match="c2 is leased"):
         client.reserve(4)
     assert states(server) == {"free": "c[1,3-4]", "leased": "c2"}

@@ -19,6 +19,7 @@ BOOKING = JobRun(Attempt("node1", "1.1", "/spool/7.1", 100), at=0, count=1)
 CHANGES = {
     Event.SUBMITTED: {"job": "7.1"},
     Event.CLAIMED: {"job": "7.1", "booking": replace(BOOKING, reserved=True)},
+    Event.BORROWED: {"job": "7.1", "booking": replace(BOOKING, borrowed=True)},
 }
 
 
@@ -49,6 +50,10 @@ def live(folder, is_own, events):
         (False, "CLAIMED REQUEUED CLAIMED FINISHED", "ENDED", ["finished"]),
         (False, "CLAIMED NOT_RUNNING CLAIMED", "RESERVED_LOST", []),
         (False, "CLAIMED NOT_RUNNING NO_SURVIVORS CLAIMED", "RESERVED", []),
+        (False, "BORROWED EXPIRED SUBMITTED", "LENT", ["lent to a job"]),
+        (False, "BORROWED FINISHED EXPIRED", "ENDED", ["lent to a job", "finished", "expired"]),
+        (False, "BORROWED JOB_GONE BORROWED", "LENT_LOST", ["lent to a job"]),
+        (False, "BORROWED JOB_GONE NO_SURVIVORS", "HELD", ["lent to a job", "job vanished"]),
         (True, "REQUEUED", "ENDED", ["requeued"]),
         (True, "EXPIRED NO_SURVIVORS", "OWN", []),
         (True, "JOB_GONE JOB_GONE", "OWN_LOST", []),

@@ -5,7 +5,7 @@ import signal
 import socket
 import subprocess
 import time
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import pytest
 
@@ -18,25 +18,12 @@ LIMITED = 'pools: {cells: {ids: "c[1-6]", limits: {cells: 3, term: 2h}}}'
 HOUR = 3600
 
 
-@pytest.fixture
-def lab(start_cell_server):
-    with ExitStack() as stack:
-
-        def start(section=LIMITED):
-            server = start_cell_server(section)
-            server.tokens = {user: server.token_of(user) for user in ("alice", "bob")}
-            clients = (server.client(token=token) for token in (*server.tokens.values(), None))
-            return server, *(stack.enter_context(closing(each)) for each in clients)
-
-        yield start
-
-
 def as_user(server, user):
     return {"Authorization": f"Bearer {server.tokens[user]}"}
 
 
 def test_a_refusal_names_the_limit_and_managers_are_exempt(lab):
-    _, alice, _, root = lab()
+    _, alice, _, root = lab(LIMITED)
     with pytest.raises(Refused, match=r"limit of 3 .* \(limits.cells\)"):
         alice.reserve(4)
     with pytest.raises(Refused, match=r"limit of 2h .* \(limits.term\)"):
@@ -51,7 +38,7 @@ def test_a_refusal_names_the_limit_and_managers_are_exempt(lab):
 
 
 def test_who_is_over_the_limit_waits_and_holds_up_nobody(lab):
-    server, alice, bob, _ = lab()
+    server, alice, bob, _ = lab(LIMITED)
     lease = alice.reserve(3)
     waiters = [stand_in_line(server, headers=as_user(server, "alice"), count=2) for _ in range(2)]
     bob.release(bob.reserve(3).id)
@@ -62,7 +49,7 @@ def test_who_is_over_the_limit_waits_and_holds_up_nobody(lab):
 
 
 def test_a_booking_keeps_its_cells_only_from_what_would_still_have_them(lab):
-    server, alice, bob, _ = lab()
+    server, alice, bob, _ = lab(LIMITED)
     start = time.time() + HOUR
     booking = alice.reserve(ids="c[1-2]", start=start, note="demo")
     assert (booking.state, booking.since, booking.expires) == ("booked", start, start + HOUR)
@@ -73,7 +60,7 @@ def test_a_booking_keeps_its_cells_only_from_what_would_still_have_them(lab):
         in server.cells("list").stdout
     )
 
-    with pytest.raises(Busy, match="alice has booked c1 from .* until"):
+    with pytest.raises(Busy, match=r"alice has booked c1 from .* until"):
         bob.reserve(ids="c1", seconds=1.5 * HOUR)
     with pytest.raises(Busy, match="alice has booked"):
         bob.reserve(ids="c[2-3]", start=start + 60)
@@ -131,7 +118,7 @@ def test_when_is_a_time_of_day_a_date_or_a_delay(start_cell_server, when, outcom
 
 
 def test_a_lease_is_handed_over_within_the_other_users_limits(lab):
-    server, alice, bob, _ = lab()
+    server, alice, bob, _ = lab(LIMITED)
     lease, own = alice.reserve(2), bob.reserve(2)
     with pytest.raises(Busy, match="bob would be over"):
         alice.transfer(lease.id, "bob")
@@ -149,7 +136,7 @@ def test_a_lease_is_handed_over_within_the_other_users_limits(lab):
 
 
 def test_a_token_is_kept_hashed_expires_and_can_be_revoked(lab):
-    server, alice, _, root = lab()
+    server, alice, _, root = lab(LIMITED)
     secret = server.cells("token create", "ci", "--for", "1s").stdout.strip()
     stored = b"".join(path.read_bytes() for path in server.dir.glob("cells.db*"))
     assert secret.encode() not in stored and secret not in server.log()
@@ -203,7 +190,7 @@ def test_over_https_the_client_verifies_the_server(lab, tmp_path):
 
 
 def test_what_happens_leaves_a_line_in_the_log(lab):
-    server, alice, _, root = lab()
+    server, alice, _, root = lab(LIMITED)
     alice.release(lease := alice.reserve(2).id)
     root.drain("c[3-4]", "fan")
     assert ask(server, as_user(server, "bob"), count=5).getresponse().status == 400
@@ -217,14 +204,14 @@ def test_what_happens_leaves_a_line_in_the_log(lab):
 
 
 def test_picks_and_offers_spare_booked_cells_so_that_leases_can_be_renewed(lab):
-    _, alice, bob, _ = lab()
+    _, alice, bob, _ = lab(LIMITED)
     booked = alice.reserve(2, start=time.time() + HOUR).cells
     assert [each[0] in booked for each in bob.offers(1, seconds=60)] == [False] * 4 + [True] * 2
     assert bob.reserve(1, seconds=60).cells[0] not in booked
 
 
 def test_the_limit_counts_what_is_held_at_one_time_and_a_lease_for_a_job_is_short(lab):
-    _, alice, _, _ = lab()
+    _, alice, _, _ = lab(LIMITED)
     for minutes in (10, 30):
         alice.reserve(2, start=time.time() + 60 * minutes, seconds=300)
     assert alice.reserve(1, seconds=300 * 24 * HOUR, for_job=True).seconds == 300
@@ -233,7 +220,7 @@ def test_the_limit_counts_what_is_held_at_one_time_and_a_lease_for_a_job_is_shor
 
 
 def test_a_reload_frees_no_leased_cell_and_strands_no_booking(lab):
-    server, alice, _, root = lab()
+    server, alice, _, root = lab(LIMITED)
     alice.reserve(ids="c1")
     server.configure(LIMITED.replace("{cells: {ids", "{rack: {ids"))
     wait_for(lambda: [(pool.name, pool.free) for pool in root.pools()] == [("rack", 5)])

@@ -79,14 +79,12 @@ def test_what_can_never_be_met_is_refused_with_its_cause(ask):
         "cells_ids=c[1-5000000]": "more than 100,000",
         "cells.c007=1": "with -l cells_ids",
         "cells=2,cells_ids=c007": "does not agree",
-        "cells=1,cells_lease=ab": "serves one job",
+        "cells=1,cells_lease=ab": "goes without cells",
         "cells=1,word=a\nb": "has a line break",
         f"cells=1,word={'é' * 4500}": "over 8000 bytes",
     }
-    answers = ask(
-        *({"l_hard": hard} for hard in causes), {"l_hard": "cells_lease=ab", "t_min": 1, "t_max": 2}
-    )
-    for answer, cause in zip(answers, [*causes.values(), "serves one job"], strict=True):
+    answers = ask(*({"l_hard": hard} for hard in causes))
+    for answer, cause in zip(answers, causes.values(), strict=True):
         assert answer.startswith("RESULT STATE REJECT ") and cause in answer
 
 

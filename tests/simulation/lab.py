@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from unittest.mock import patch
 
+from msgspec.structs import replace
+
 from loadsensors.cells import jobs
 from loadsensors.cells.model import Arrival, Ask, Attempt, Ending, Reserve, Survivors
 from loadsensors.cells.picking import Layout
 from loadsensors.cellserver.jobs.rounds import Rounds
 from loadsensors.cellserver.leases import bookings
 from loadsensors.cellserver.leases.clock import Clock
-from loadsensors.cellserver.leases.ledger import Ledger
+from loadsensors.cellserver.leases.ledger import Ledger, Retry
 from loadsensors.cellserver.leases.rules import LeaseRules, terms
 from loadsensors.cellserver.leases.tasks import LeaseTasks
 from loadsensors.errors import Busy, Error, Unavailable
@@ -40,13 +42,15 @@ class Request:
     ended: float | None = None
     cells: tuple = ()
     requeues: int = 0
+    #: The kept lease or the booking that it takes turns on.
+    lease: object = None
 
 
 class Lab:
     def __init__(self, folder, pool, rng, slots=1000):
         self.pool, self.layout, self.rng = pool, Layout("cells", pool), rng
         self.engine = Engine(slots, lambda task: self.spawn(self._run_task(task)))
-        self.requests, self.booked = {}, []
+        self.requests, self.booked, self.kept = {}, [], []
         #: Who really uses each cell, which is what the server is judged by.
         self.users = {}
         #: What the site's `acquire` refuses.
@@ -68,6 +72,7 @@ class Lab:
             "loadsensors.gridengine.requests.of_jobs": engine.details,
             "loadsensors.gridengine.client.run": engine.run,
             "loadsensors.gridengine.client.limited_by_quotas": set,
+            "loadsensors.gridengine.queue_limits.by_tag": lambda _: {},
             "loadsensors.cellserver.jobs.rounds.current": dict,
             "loadsensors.cellserver.leases.site_commands.run": self._site_command,
         }
@@ -148,6 +153,47 @@ class Lab:
             )
         return job.number
 
+    async def qsub_on(self, lease, seconds, tasks, by_ids):
+        """A job of the lease's owner. qsub fails while the server is down, and is repeated."""
+        hard = {"cells_host": "true", "h_rt": str(int(seconds) + 3)}
+        ask = Ask(ids=lease.cells) if by_ids else lease.id
+        if by_ids:
+            hard |= {"cells": str(len(lease.cells))} | {f"cells.{c}": "1" for c in lease.cells}
+        note = jobs.IDS + "+".join(lease.cells) if by_ids else jobs.LEASE + lease.id
+        job = Job(next(self._numbers), lease.owner, hard, MARKS | {"LOADSENSORS_ASK_cells": note})
+        arrival = Arrival(job.number, lease.owner, ask, float(hard["h_rt"]), tasks)
+        assert await self._persist(lambda server: server.rounds.arrive(server.pool, arrival))
+        hard["cells_turn"] = jobs.turn_request(job.number)
+        hard |= {"cells_tasks": "1"} if tasks > 1 else {}
+        self.engine.add(job, tasks)
+        wish = self.layout.wish(Ask(ids=lease.cells))
+        own = [
+            Request(task.key, lease.owner, wish, seconds, time.time(), False, lease=lease)
+            for task in job.tasks.values()
+        ]
+        self.requests |= {request.name: request for request in own}
+        return own
+
+    async def keep(self, owner, count, ahead):
+        """As `cells reserve --keep`, with --wait or with --from."""
+        asked, name = Reserve(count=count, seconds=10**4, wait=10**5), f"kept by {owner}"
+        wanted, retry = replace(terms(owner, 10**4), keep=True), Retry(name, b"")
+
+        async def reserve(server):
+            if ahead:
+                wish, start = server.pool.layout.wish(asked), time.time() + ahead
+                return bookings.book(server.rules, server.pool, wish, wanted, start)
+            with server.tasks.waiting.visit(server.pool, owner, asked, name) as visit:
+                return await server.tasks.reserve(
+                    server.pool, visit.place, wanted, visit, asked.wait, retry
+                )
+
+        with suppress(Busy):
+            return await self._persist(reserve)
+
+    async def release(self, lease):
+        await self._persist(lambda server: _give_back(server, lease.id))
+
     async def wait_outside(self, owner, seconds, **ask):
         """As `cells reserve --wait`, which asks again after an outage."""
         name, asked = (
@@ -166,7 +212,7 @@ class Lab:
 
         lease = await self._persist(reserve)
         await self._use(request, lease.cells)
-        await self._persist(lambda server: _give_back(server, lease.id))
+        await self.release(lease)
 
     async def book(self, owner, ahead, seconds, **ask):
         async def book(server):
@@ -218,6 +264,9 @@ class Lab:
         assert held <= (self.pool.limits.cells or held), f"{request.owner} has {held} cells"
         request.started, request.cells = request.started or time.time(), tuple(cells)
         self._check_bookings(request)
+        for lease in (each for each in self.kept if set(each.cells) & set(cells)):
+            is_before = time.time() + request.seconds <= lease.since
+            assert lease.owner == request.owner or is_before, f"{request} got cells of {lease}"
         status = 0
         with suppress(asyncio.TimeoutError):
             await asyncio.wait_for((killed or asyncio.Event()).wait(), request.seconds)
@@ -285,4 +334,6 @@ class Lab:
 
 async def _give_back(server, lease_id):
     if lease := server.rules.leases.get(lease_id):
-        server.rules.give_back(lease, "released")
+        server.rules.release(lease, "released")
+    elif booking := server.rules.bookings.get(lease_id):
+        bookings.cancel(server.rules, booking, "released")

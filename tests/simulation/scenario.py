@@ -70,11 +70,15 @@ class Scenario:
         self._lab, self._rng, self._kind = lab, rng, kind
         #: Spans of time, each with the seconds by which it may delay a request.
         self._excuses = []
+        #: The same, for the cells that a kept lease withholds from everybody but its own jobs.
+        self._kept = []
 
     async def play(self):
         lab, rng = self._lab, self._rng
         faults = rng.sample(self._faults(), rng.choice([0, 0, 1, 2]))
         running = [lab.spawn(self._later(rng.uniform(0, ARRIVALS), fault)) for fault in faults]
+        if rng.random() < 0.5:
+            running.append(lab.spawn(self._later(rng.uniform(0, ARRIVALS), self._work_on_lease)))
         if rng.random() < 0.5:  # A long array, which has its two cells to itself.
             await lab.qsub("dave", "cells_ids=c11+c12,h_rt=9", rng.uniform(2, 4), tasks=30)
             usable = IDS[:10]
@@ -112,6 +116,26 @@ class Scenario:
             text = f"cells={count}"
         tasks = rng.choice([1] * 7 + [4])
         await lab.qsub(owner, f"{text},h_rt={int(seconds) + 3}", seconds, tasks)
+
+    async def _work_on_lease(self):
+        """One job after another on a kept lease, or on a booking that has yet to begin."""
+        lab, rng, came = self._lab, self._rng, time.time()
+        ahead = rng.choice([0, rng.uniform(20, 40)])
+        if not (lease := await lab.keep("fred", rng.randint(1, 3), ahead)):
+            return
+        lab.kept.append(lease)
+        own = []
+        for _ in range(rng.randint(2, 5)):
+            by_ids = bool(ahead) and rng.random() < 0.3
+            own += await lab.qsub_on(lease, rng.uniform(0.1, 6), rng.choice([1, 1, 3]), by_ids)
+            await asyncio.sleep(rng.uniform(0, 15))
+        for _ in range(3000):
+            if all(request.ended for request in own):
+                break
+            await asyncio.sleep(0.5)
+        lab.kept.remove(lease)
+        await lab.release(lease)
+        self._kept.append((came, time.time(), time.time() - came + LONGEST_USE))
 
     # Faults
 
@@ -178,18 +202,27 @@ class Scenario:
             ]
             starts = (each.started for each in older if self._compete(each, request))
             first_at = max([request.came, *starts])
-            excused = (
-                seconds
-                for start, end, seconds in self._excuses
-                if start < request.started and first_at < end
-            )
+            excused = _excused([*self._excuses, *self._kept], first_at, request)
             # Under a limit, it first waits for its owner's other leases, and then for its cells.
-            bound = LONGEST_USE * (1 + (self._kind == "limits")) + SLACK + sum(excused)
+            bound = LONGEST_USE * (1 + (self._kind == "limits")) + SLACK + excused
             waited = request.started - first_at
             assert waited <= bound, (
                 f"starved: {waited:.0f} s as the first, not {bound:.0f}: {request}"
             )
 
+        on_lease = [each for each in requests if each.lease]
+        for request in on_lease:
+            ends = (each.ended for each in on_lease if each.ended <= request.ended - 0.01)
+            idle_since = max([request.came, request.lease.since, *ends])
+            bound = SLACK + _excused(self._excuses, idle_since, request)
+            assert request.started - idle_since <= bound, f"its lease stood idle: {request}"
+
     def _compete(self, one, other):
         is_limited = self._kind == "limits" and one.owner == other.owner
         return is_limited or one.wish.eligible & other.wish.eligible
+
+
+def _excused(spans, first_at, request):
+    """The seconds by which these spans of time may have delayed it."""
+    own = (seconds for start, end, seconds in spans if start < request.started and first_at < end)
+    return sum(own)

@@ -1,6 +1,7 @@
 import pytest
 
 from loadsensors.cellserver.jobs.earmarks import Earmarks
+from loadsensors.cellserver.jobs.lease_turns import LeaseTurns
 from loadsensors.cellserver.leases.line import Place
 from tests.simulation.scenario import KINDS, simulate
 
@@ -35,3 +36,8 @@ def test_it_finds_the_starvation_behind_an_array_if_only_the_first_job_earmarks(
 
     monkeypatch.setattr(Earmarks, "_pick", first_only)
     find_starvation("plain")
+
+
+def test_it_finds_the_requeues_if_all_jobs_on_a_lease_have_their_turn_at_once(monkeypatch):
+    monkeypatch.setattr(LeaseTurns, "called", lambda _, jobs: [j for j in jobs if j.can_start])
+    assert any(simulate(seed).requeues for seed in range(0, 10 * len(KINDS), len(KINDS)))
