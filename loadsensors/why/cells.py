@@ -38,7 +38,7 @@ def obstacles(pool: PoolState, place: Place) -> str:
         return _came_first(pool, place)
     if wish.eligible.bit_count() > wish.count and wish.eligible & pool.usable:
         return f"{wish.text} cannot be had: {(pool.free & wish.eligible).bit_count()} are free"
-    return _situations(pool, wish.eligible & ~pool.free)
+    return situations(pool, wish.eligible & ~pool.free)
 
 
 def obstacles_then(pool: PoolState, wish: Wish, start: float, end: float) -> str:
@@ -49,11 +49,11 @@ def obstacles_then(pool: PoolState, wish: Wish, start: float, end: float) -> str
     if wish.eligible.bit_count() > wish.count:
         told.insert(0, f"{(bookable & wish.eligible).bit_count()} are free then")
     elif taken := wish.eligible & ~bookable & ~pool.calendar.kept(start, end):
-        told.append(_situations(pool, taken))
+        told.append(situations(pool, taken))
     return "; ".join(told)
 
 
-def _situations(pool: PoolState, cells: int) -> str:
+def situations(pool: PoolState, cells: int) -> str:
     alike: dict[str, list[str]] = {}
     for name in pool.layout.cells(cells):
         alike.setdefault(_situation(pool, name), []).append(name)

@@ -1,6 +1,7 @@
 """`Client.hold` and the pytest plug-in, against a real server."""
 
 import re
+import socket
 import subprocess
 import time
 from contextlib import closing
@@ -9,7 +10,7 @@ import pytest
 
 from loadsensors.cells.client import Client, LeaseLost
 from tests.cellserver.users import states
-from tests.support.programs import BIN, environment, write
+from tests.support.programs import BIN, CHECKOUT, environment, script, write
 from tests.support.waiting import wait_for
 
 BOARDS = 'pools: {cells: {ids: "c[1-4]", attributes: {"c[3-4]": {rev: 2}}}}'
@@ -126,3 +127,29 @@ def test_plain():
     assert ours == {"loadsensors", "loadsensors.pytest_plugin"}
 """
     assert "1 passed" in run_pytest(tmp_path, server, tests)
+
+
+def test_the_manuals_examples_need_only_a_token(start_cell_server, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = f"127.0.0.1:{listener.getsockname()[1]}"
+    pools = 'pools: {cells: {ids: "c[1-4]", attributes: {"c[3-4]": {board: a}}}}'
+    server = start_cell_server(f'listen: ["unix:DIR/cells.sock", "{address}"]\n{pools}')
+    env = environment(
+        LOADSENSORS_CELL_SERVER=f"http://{address}", LOADSENSORS_CELL_TOKEN=server.token_of("alice")
+    )
+    script(tmp_path / "make", "echo $SGE_HGR_cells")
+    env["PATH"] = f"{tmp_path}:{BIN}:{env['PATH']}"
+    page = (CHECKOUT / "docs/ci.md").read_text()
+    test, program = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    write(tmp_path / "test_link.py", test), write(tmp_path / "program.py", program)
+    gitlab, jenkins = re.findall(r"loadsensors cells run .* make test", page)
+    for command, words in [
+        (gitlab, "c3 c4"),
+        (jenkins, "c3 c4"),
+        ("pytest", "1 passed"),
+        ("python program.py", "testing c4 {'board': 'a'}"),
+    ]:
+        assert words in subprocess.check_output(
+            command, shell=True, cwd=tmp_path, env=env, text=True
+        )
+    assert states(server) == {"free": "c[1-4]"}

@@ -5,12 +5,14 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from loadsensors.cells.jobs import turn_request
 from loadsensors.cells.model import Ask, Attempt, Ending
 from loadsensors.cells.pools import Pool
 from loadsensors.cellserver.jobs import job_leases
 from loadsensors.cellserver.jobs.job_leases import JobLeases
+from loadsensors.cellserver.jobs.lease_turns import Borrower, LeaseTurns
 from loadsensors.cellserver.jobs.mirror import capacities_of
 from loadsensors.cellserver.jobs.parking import Parking
 from loadsensors.cellserver.jobs.snapshot import Snapshot
@@ -230,3 +232,44 @@ def test_rare_starts_do_not_excuse_many_unused_turns(start_every, stands_back):
         if now % start_every == 0:
             unused.started("array")
     assert unused.stands_back("array") == stands_back
+
+
+def test_a_job_without_a_limit_makes_a_far_booking_late_and_that_is_told(server):
+    now, wish = server.rules.now(), server.pool.layout.wish(Ask(count=3))
+    booking = bookings.book(server.rules, server.pool, wish, terms("bob", 3600), now + 2 * 86400)
+    server.claim(FIRST)
+    assert bookings.due(server.rules, booking.since + 60) == []
+    assert "c1 is leased to job 7.1" in bookings.late(server.rules, booking.since + 60)["cells"]
+    server.jobs.release("7.1", Ending(FIRST, 0))
+    assert bookings.due(server.rules, booking.since + 60) == [booking]
+
+
+def test_the_longest_limit_of_the_queues_that_a_job_may_go_to_counts(server):
+    server.pool.queue_limits = {"short.q": 600, "long.q": 86400}
+    assert server.pool.longest_run(60) == 60 and server.pool.longest_run(None) == 86400
+    assert server.pool.longest_run(None, ["sh*@node1"]) == 600
+
+
+def test_a_kept_lease_that_expires_under_a_job_ends_only_after_it(server):
+    wanted = replace(terms("alice", 60), keep=True)
+    lease = server.claim_reserved(FIRST, server.rules.take(server.pool, server.pool.free, wanted))
+    with pytest.raises(Busy, match="release all of the lease"):
+        server.rules.release(lease, "released", ["c1"])
+    server.rules.now = lambda: lease.expires + 1000
+    server.rules.expire()
+    assert server.taken() == ["c1", "c2", "c3"]
+    server.jobs.release("7.1", Ending(FIRST, 0))
+    server.rules.expire()
+    with pytest.raises(Refused, match=r"it ended at .* \(expired\)"):
+        server.claim_reserved(SECOND, lease)
+
+
+def test_a_job_on_a_lease_that_leaves_its_turn_unused_lets_only_other_kinds_pass(server):
+    lease = server.rules.take(server.pool, server.pool.free, replace(terms("a", 999), keep=True))
+    waiting = [Borrower(n, "a", lease.id, (), 60, 0, n, kind) for n, kind in enumerate("xxy")]
+    turns, start, called = LeaseTurns(server.rules, server.pool), server.rules.now(), []
+    for seconds in (0, 20, 40, 60, 100):
+        server.rules.now = lambda at=start + seconds: at
+        turns.follow(waiting)
+        called += [job.number for job in turns.called(waiting)]
+    assert called == [0, 0, 2, 2, 0]

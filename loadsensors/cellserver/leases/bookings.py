@@ -13,9 +13,11 @@ from loadsensors.cellserver.leases.pool_state import PoolState
 from loadsensors.cellserver.leases.rules import LeaseRules, log, new_id
 from loadsensors.errors import Busy, NotFound, Refused
 from loadsensors.text.units import format_duration
-from loadsensors.why.cells import obstacles_then
+from loadsensors.why.cells import obstacles_then, situations
 
 MOST_OF_A_USER = 200
+#: The lease before a booking may take a moment to end.
+LATE_AFTER = 5.0
 
 
 def book(
@@ -81,6 +83,25 @@ def due(rules: LeaseRules, now: float) -> list[Lease]:
             cancel(rules, booking, "left the config", gone)
         elif pool and (cells & pool.free).bit_count() == len(booking.cells):
             found.append(booking)
+    return found
+
+
+def late(rules: LeaseRules, now: float) -> dict[str, str]:
+    """By pool, what is in the way of a booking that should have begun."""
+    found: dict[str, str] = {}
+    for booking in rules.bookings.values():
+        pool = rules.pools.get(booking.pool)
+        if (
+            not pool
+            or booking.since > now - LATE_AFTER
+            or booking.id.startswith(calendar.RESERVATION)
+        ):
+            continue
+        if booking.id not in rules.leases and (
+            taken := pool.layout.mask(booking.cells) & ~pool.free
+        ):
+            about = f"the booking {booking.id} of {booking.owner}"
+            found.setdefault(pool.name, f"{about} cannot begin: {situations(pool, taken)}")
     return found
 
 

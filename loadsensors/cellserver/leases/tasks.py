@@ -291,10 +291,13 @@ class LeaseTasks:
             elif booking.id not in self._beginning:
                 self._beginning.add(booking.id)
                 self.spawn(self._begin(pool, booking))
-        late = {self.rules.bookings[id].pool for id in self._beginning & self.rules.bookings.keys()}
+        asked = {
+            self.rules.bookings[id].pool for id in self._beginning & self.rules.bookings.keys()
+        }
+        late = bookings.late(self.rules, self._clock.at_least())
         for pool in self.rules.pools.values():
-            if pool.name not in late:
-                self.rules.set_trouble(pool, Code.BOOKING_LATE, None)
+            if pool.name not in asked:
+                self.rules.set_trouble(pool, Code.BOOKING_LATE, late.get(pool.name))
 
     async def _begin(self, pool: PoolState, booking: Lease) -> None:
         """A booking that the site's server refuses is tried again after the pool's `interval`."""
