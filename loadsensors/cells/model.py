@@ -4,7 +4,7 @@ import math
 from enum import Enum
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 DEFAULT_SECONDS = 3600.0
@@ -92,6 +92,8 @@ class Token(Struct, omit_defaults=True):
 class Me(Struct):
     user: str
     is_manager: bool
+    #: Those that the user may use.
+    pools: list[str] = []
 
 
 class Renew(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -255,6 +257,16 @@ class Waiting(Struct, kw_only=True):
     place: int = 1
     #: The lease or the booking on which a job waits for its turn.
     lease: str | None = None
+    #: Of an outside user's wait.
+    id: str | None = None
+    #: What is in its way. Far back in a long line, that is not worked out.
+    reason: str | None = None
+
+
+class LimitsView(Struct):
+    cells: int | None = None
+    term: float | None = None
+    ahead: float | None = None
 
 
 class PoolView(Struct, kw_only=True):
@@ -271,6 +283,9 @@ class PoolView(Struct, kw_only=True):
     is_default: bool = False
     #: Who may use it, if not everyone.
     users: tuple[str, ...] | None = None
+    limits: LimitsView = field(default_factory=LimitsView)
+    #: It has `hosts`, so Grid Engine's jobs can use it.
+    has_jobs: bool = False
     #: Grid Engine has been told what its jobs may have.
     in_force: bool = False
     #: A resource quota set limits it, or may.

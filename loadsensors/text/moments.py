@@ -1,5 +1,6 @@
 """A moment, as it stands in a message."""
 
+import time
 from datetime import datetime
 
 
@@ -8,3 +9,9 @@ def when(seconds: float) -> str:
     moment = datetime.fromtimestamp(seconds).astimezone()
     is_today = moment.date() == datetime.now(moment.tzinfo).date()
     return moment.strftime("%H:%M %Z" if is_today else "%Y-%m-%d %H:%M %Z")
+
+
+def zones() -> dict[str, int]:
+    """The names that `when` gives to zones in summer and winter, with their offsets in seconds."""
+    seasons = (time.localtime(time.time() + days * 86400) for days in (90, 180, 270, 0))
+    return {season.tm_zone: season.tm_gmtoff for season in seasons}

@@ -3,9 +3,6 @@
 import subprocess
 import time
 
-from tests.support.browser import Page, free_address
-from tests.support.waiting import wait_for
-
 HELD = ["Cells", "Holder", "Note"]
 
 
@@ -19,7 +16,7 @@ def test_a_user_reserves_renews_hands_over_and_releases(open_page):
     assert not page.answer(term="1 hour 30 mins", note="bring-up")
     page.wait_for_rows("leases", HELD, [("c[07-09]", "alice", "bring-up")])
     assert page.client.pool().leases[0].seconds == 5400
-    assert "You have c[07-09] until" in page.text("#outcome")
+    assert "You have c[07-09] until" in page.text("#outcome") and page.focus() == "outcome"
 
     page.press("#leases", "Renew")
     assert page.each(".ask [name=term]", "node.value") == ["90m"]
@@ -34,11 +31,15 @@ def test_a_user_reserves_renews_hands_over_and_releases(open_page):
     assert 'no user "bobby"' in page.answer(user="bobby")
     page.press("#leases", "Hand over")
     assert not page.answer(user="bob")
-    page.wait_for_rows("leases", [*HELD, ""], [("c[07-08]", "bob", "bring-up", "")])
+    only = "Only bob or a manager can change it."
+    page.wait_for_rows("leases", [*HELD, ""], [("c[07-08]", "bob", "bring-up", only)])
+    page.wait_for_text("#outcome", "Handed c[07-08] over to bob. bob has c[07-08] until")
 
     page.press("#account", "Sign out")
     page.wait_for_text("#account", "Sign in")
-    assert page.browser.execute_script("return sessionStorage.length + localStorage.length") == 0
+    assert "lsct_" not in page.browser.execute_script(
+        "return JSON.stringify([sessionStorage, localStorage])"
+    )
 
 
 def test_a_booking_is_found_made_and_cancelled(open_page):
@@ -67,9 +68,9 @@ def test_a_wait_can_be_left_and_rides_out_a_restart(open_page):
         page.wait_for_rows("waiting", ["User", "Wants"], [("alice", "2 cells")])
 
     join()
-    page.press("#outcome", "Leave the line")
+    page.press("#wait", "Leave the line")
     page.wait_for_rows("waiting", [], [])
-    page.wait_for_text("#outcome", "you have left the line")
+    page.wait_for_text("#outcome", "You have left the line")
     join()
     page.server.kill()
     page.server.start()
@@ -84,6 +85,7 @@ def test_managers_drain_and_resume_and_the_server_has_the_last_word(open_page):
     page.sign_in("alice")
     page.find("[title=c2]").click()
     page.press("#details", "Drain")
+    assert page.focus() == "reason"
     assert not page.answer(ids="c[2-3]", reason="new fan")
     page.press("#details", "Close")
     page.wait_for_rows("out", ["Cells", "Reason"], [("c[2-3]", "new fan [alice]")])
@@ -91,12 +93,13 @@ def test_managers_drain_and_resume_and_the_server_has_the_last_word(open_page):
     assert not page.answer(ids="c2")
     page.wait_for_signs("..x.")
 
+    page.press("#out", "Resume")
     config = page.server.config
     config.write_text(config.read_text().replace("[alice]", "[bob]"))
     page.server.kill()
     page.server.start()
-    page.press("#out", "Resume")
     assert "managers may resume" in page.answer()
+    page.wait_for_text("#out", "A manager can resume it.")
 
 
 def test_another_site_cannot_act_through_a_tunnel_to_the_socket(start_cell_server):
@@ -107,31 +110,9 @@ def test_another_site_cannot_act_through_a_tunnel_to_the_socket(start_cell_serve
     assert "1 of 1 free" in server.cells("list").stdout
 
 
-def test_a_job_links_to_what_it_holds_or_why_it_waits(start_cluster, browser):
-    site, address = start_cluster(nodes=1), free_address()
-    site.add_pool('ids: "c[1-2]", hosts: node1')
-    holder = site.submit("sleep 600", "-l", "cells_ids=c1")
-    wait_for(lambda: site.cells.pool().leases, 60)
-    waiter = site.submit("true", "-l", "cells_ids=c1", user="bob")
-    # The server's port is in the cluster's own network.
-    tunnel = ["/lib/systemd/systemd-socket-proxyd", site.dir / "cells.sock"]
-    with subprocess.Popen(["systemd-socket-activate", "-l", address, *tunnel]) as proxy:
-        try:
-            page = Page(browser, None, f"http://{address}/", site.cells)
-            wait_for(lambda: subprocess.call(["curl", "-so", "/dev/null", page.url]) == 0)
-            page.go()
-            page.find("#leases a").click()
-            page.wait_for_text("#details", f"Job {holder}.1 has c1")
-            page.go(f"job={waiter}")
-            page.wait_for_text("#details", f"c1 is leased to job {holder}.1 (alice)")
-        finally:
-            browser.get("about:blank")
-            proxy.kill()
-
-
 def test_a_search_leads_to_other_pools_and_a_wrong_address_is_explained(open_page):
     page = open_page('pools: {cells: {ids: "c[1-2]"}, rigs: {ids: "r[1-3]"}}')
-    page.go("q=r2")
+    page.find("#q").send_keys("r2")
     page.wait_for_text("#matches", "1 cell in rigs")
     page.find("#matches a").click()
     page.wait_for_signs("...")

@@ -36,7 +36,7 @@ def test_grid_and_leases_follow_each_change(open_page):
         each
         for each in page.each("button", "node.innerText && node.offsetParent && node.innerText")
         if each
-    ] == ["Sign in"]
+    ] == ["Sign in"] * 2
 
     webdriver.ActionChains(page.browser).move_to_element(page.find("[title=c03]")).perform()
     page.wait_for_text("#detail", f"c03: leased to {ME}")
@@ -103,6 +103,10 @@ def test_a_user_is_found_in_every_pool(open_page):
     page.lease_to(("bob", None, ["r2"]), pool="rigs")
     page.go("user=bob")
     page.wait_for_signs(".#.")
+    page.go()
+    page.find("#user").send_keys("bob")
+    page.wait_for_text("#matches", "1 cell in rigs")
+    assert page.signs() == ".."
     page.lease_to(("bob", None, ["c1"]))
     page.wait_for_rows("leases", ["Pool", "Cells"], [("cells", "c1"), ("rigs", "r2")])
     Select(page.find("#pool")).select_by_value("rigs")
@@ -161,8 +165,8 @@ def test_the_keyboard_reaches_a_cell_and_its_history(open_page):
     press(Keys.DOWN, Keys.RIGHT, Keys.ENTER)
     page.wait_for_rows("past", ["Outcome", "Note"], [("released", "yesterday's run")])
     assert page.text("#details h2").startswith("Cell c12")
-    assert press(Keys.ESCAPE) == "grid"
-    wait_for(lambda: "cell=" not in page.browser.current_url)
+    press(Keys.ESCAPE)
+    wait_for(lambda: "cell=" not in page.browser.current_url and page.focus() == "grid")
 
 
 def test_the_timeline_has_past_leases_and_bookings_and_the_chart_each_user(open_page):
@@ -189,9 +193,7 @@ def test_a_phone_loses_no_column_and_no_cell(open_page):
     page = open_page('pools: {cells: {ids: "c[001-300]"}}')
     page.client.reserve(ids="c001", note="n" * 200)
     page.client.drain("c002", "new fan")
-    size = {"width": 360, "height": 640, "deviceScaleFactor": 1, "mobile": True}
-    page.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
-    try:
+    with page.on_a_phone():
         for choices, awaited in {
             "view=timeline": "#timeline .bar",
             "cell=c001": "#past td",
@@ -202,8 +204,6 @@ def test_a_phone_loses_no_column_and_no_cell(open_page):
             assert max(page.each("body *", "node.getBoundingClientRect().right")) <= 360
         assert page.each("#grid", "node.scrollHeight - node.clientHeight") == [0]
         assert all(each in page.text("main") for each in ("(in 1 h)", "n" * 200, "new fan"))
-    finally:
-        page.browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
 
 
 def test_notes_reasons_names_and_the_address_stay_text(open_page):
@@ -239,11 +239,10 @@ def test_page_says_when_the_server_hangs_or_is_away_and_recovers(open_page):
     page = open_page()
     page.server.process.send_signal(signal.SIGSTOP)
     page.wait_for_text("#status", "Offline")
-    page.browser.execute_script("document.body.style.height = '300vh'; scrollTo(0, 300)")
-    [banner], [content] = (
-        page.each(each, "node.getBoundingClientRect()") for each in ("#offline", "main")
+    page.browser.execute_script(
+        "document.querySelector('main').style.height = '300vh'; scrollTo(0, 300)"
     )
-    assert "unreachable" in page.text("#offline") and banner["bottom"] <= content["top"]
+    assert "unreachable" in page.text("#offline") and page.is_in_sight("#offline")
     page.server.kill()
     page.server.start()
     page.client.reserve(ids="c12")

@@ -93,8 +93,10 @@ class Page:
         self.wait_for_text(f"{within} button", text)
         self.find(within).find_element(By.XPATH, f".//button[.='{text}']").click()
 
-    def answer(self, **fields):
+    def answer(self, *ticks, **fields):
         """Fills in the dialog that asks, and gives its refusal if there is one."""
+        for name in ticks:
+            self.find(f".ask [name={name}]").click()
         for name, text in fields.items():
             (field := self.find(f".ask [name={name}]")).clear()
             field.send_keys(text)
@@ -105,9 +107,28 @@ class Page:
         wait_for(lambda: not self.each(".ask"))
         return refusal
 
-    def sign_in(self, user):
+    def sign_in(self, user, *ticks):
         self.press("#account", "Sign in")
-        assert not self.answer(token=f" {self.server.token_of(user)} ")
+        self.token = self.server.token_of(user)
+        assert not self.answer(*ticks, token=f" {self.token} ")
+
+    def focus(self):
+        """The id or the name of what has the focus, or else its tag."""
+        script = "const node = document.activeElement; return node.id || node.name || node.tagName"
+        return self.browser.execute_script(script)
+
+    def is_in_sight(self, selector):
+        test = "(({top, bottom}) => top >= 0 && top < bottom && bottom <= innerHeight)"
+        return self.each(selector, f"{test}(node.getBoundingClientRect())")[:1] == [True]
+
+    @contextmanager
+    def on_a_phone(self):
+        size = {"width": 360, "height": 640, "deviceScaleFactor": 1, "mobile": True}
+        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+        try:
+            yield
+        finally:
+            self.browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
 
     def lease_to(self, *leases, pool="cells"):
         """Through the ledger: a test can call neither as any user nor as a job."""

@@ -83,9 +83,18 @@ class LeaseTurns:
                     job=str(job.number),
                     place=places[job.lease],
                     lease=job.lease,
+                    reason=self._reason(job, places[job.lease]),
                 )
             )
         return shown
+
+    def _reason(self, job: Borrower, place: int) -> str | None:
+        if not (lease := self._rules.bookings.get(job.lease) or self._rules.leases.get(job.lease)):
+            return None
+        if not job.can_start:
+            return "the job is held, or waits for another job or for its date"
+        turn = "other jobs go first" if place > 1 else "it waits for the scheduler"
+        return lending.obstacle(self._pool, lease, job.cells, job.seconds) or turn
 
     def _order(self, job: Borrower) -> tuple[bool, bool, float, float]:
         passed_at = self._passed_at.get((job.lease, job.kind), -inf)

@@ -340,8 +340,9 @@ class Rounds:
     async def submitted(self, lease_id: str) -> None:
         """qsub has returned. A lease that no job names goes back."""
         asked_at = time.time()
-        await self._catch_up()
-        if not self._rules.held(lease_id).job:
+        if self._pools:
+            await self._catch_up()
+        if self._pools and not self._rules.held(lease_id).job:
             lag = (await asyncio.to_thread(forks.installed)).lag
             while self._snapshot.at < asked_at + lag and not self._rules.held(lease_id).job:
                 await asyncio.sleep(QUICK_ROUND)
@@ -359,6 +360,8 @@ class Rounds:
         return OnLease(lease, lending.obstacle(pool, lease, lending.named(pool, ask), seconds))
 
     async def explain(self, number: int) -> list[str]:
+        if not self._pools:
+            raise NotFound("no pool of this cell server has `hosts`, so it knows of no jobs")
         # Anyone may ask, so what is a second old will do.
         if time.time() - self._snapshot.at > 1 or number not in self._snapshot.details:
             await asyncio.sleep(QUICK_ROUND)

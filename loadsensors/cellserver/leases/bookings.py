@@ -34,17 +34,7 @@ def book(
     The sets that the site's server has `offered` for now are the likeliest to be offered then.
     """
     owner, end = terms.owner, start + terms.seconds
-    if start > rules.now() + MOST_SECONDS:
-        raise Refused("a booking may begin a year ahead at most")
-    ahead = pool.settings.limits.ahead
-    if ahead and start > rules.now() + ahead and not pool.is_exempt(owner):
-        limit = f"{format_duration(ahead)} ahead at most"
-        raise Refused(f"a booking in the pool {pool.name} may begin {limit} (limits.ahead)")
-    if sum(each.owner == owner for each in pool.calendar) >= MOST_OF_A_USER:
-        raise Refused(f"a user may have {MOST_OF_A_USER} bookings at most")
-    pool.require_within_limits(owner, wish.count, terms.seconds)
-    if pool.room_of(owner, start, end) < wish.count:
-        raise Busy(f"at that time, {pool.over_limit(owner)}")
+    require_within_limits(pool, owner, wish.count, start, terms.seconds)
     bookable = pool.bookable(start, end)
     idle = bookable & pool.left_for() & ~pool.wanted  # These cannot be late.
     likely = (cells for cells in offered if cells & bookable == cells)
@@ -55,6 +45,22 @@ def book(
     rules.change([], [booking], lambda: rules.ledger.add_try(retry, booking) if retry else None)
     log("booked", booking, start=round(start), seconds=terms.seconds)
     return booking
+
+
+def require_within_limits(
+    pool: PoolState, owner: str, count: int, start: float, seconds: float
+) -> None:
+    if start > pool.now() + MOST_SECONDS:
+        raise Refused("a booking may begin a year ahead at most")
+    ahead = pool.settings.limits.ahead
+    if ahead and start > pool.now() + ahead and not pool.is_exempt(owner):
+        limit = f"{format_duration(ahead)} ahead at most"
+        raise Refused(f"a booking in the pool {pool.name} may begin {limit} (limits.ahead)")
+    if sum(each.owner == owner for each in pool.calendar) >= MOST_OF_A_USER:
+        raise Refused(f"a user may have {MOST_OF_A_USER} bookings at most")
+    pool.require_within_limits(owner, count, seconds)
+    if pool.room_of(owner, start, start + seconds) < count:
+        raise Busy(f"at that time, {pool.over_limit(owner)}")
 
 
 def cancel(

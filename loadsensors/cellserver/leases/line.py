@@ -42,6 +42,8 @@ class Place:
     #: How long it would keep the cells.
     seconds: float = inf
     job: str | None = None
+    #: Of an outside user's wait.
+    id: str | None = None
     #: Its cells are for a job that has yet to be submitted.
     is_for_job: bool = False
     #: The booking of the advance reservation that its job runs in.

@@ -8,7 +8,16 @@ from fnmatch import fnmatchcase
 from math import inf
 
 from loadsensors.cells.cells_file import Given
-from loadsensors.cells.model import DEFAULT_SECONDS, Cell, CellState, Code, Lease, PoolView, Waiting
+from loadsensors.cells.model import (
+    DEFAULT_SECONDS,
+    Cell,
+    CellState,
+    Code,
+    Lease,
+    LimitsView,
+    PoolView,
+    Waiting,
+)
 from loadsensors.cells.picking import Layout, Wish
 from loadsensors.cellserver.leases.calendar import Calendar, expected_end
 from loadsensors.cellserver.leases.ledger import Drained
@@ -173,14 +182,17 @@ class PoolState:
         ]
         return self.usable & ~self.layout.mask(taken) & ~self.calendar.kept(start, end)
 
+    def why_closed_to(self, user: str) -> str | None:
+        return None if self.is_exempt(user) else self.settings.why_closed_to(user, self.name)
+
     def require_open_to(self, user: str) -> None:
-        if not self.is_exempt(user) and (reason := self.settings.why_closed_to(user, self.name)):
+        if reason := self.why_closed_to(user):
             raise Forbidden(reason)
 
     def require_within_limits(self, user: str, count: int, seconds: float) -> None:
+        if user and (reason := self.why_closed_to(user)):
+            raise Refused(reason)
         if not self.is_exempt(user):
-            if reason := self.settings.why_closed_to(user, self.name):
-                raise Refused(reason)
             self.settings.limits.require(self.name, count, seconds)
 
     def over_limit(self, user: str) -> str:
@@ -266,6 +278,8 @@ class PoolState:
             booked=len(self.calendar),
             is_default=self.is_default,
             users=self.settings.users,
+            limits=LimitsView(**vars(self.settings.limits)),
+            has_jobs=bool(self.settings.hosts),
             in_force=self.in_force,
             has_quota=self.has_quota,
             lost=[each.public for each in leases.values() if each.run and each.run.lost],

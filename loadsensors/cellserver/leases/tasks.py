@@ -113,6 +113,8 @@ class LeaseTasks:
                 layout, place.wish, tried = pool.layout, pool.layout.wish(place.wish.ask), set()
                 place.offered, is_turn = () if pool.settings.offers else None, True
                 continue
+            if visit:
+                visit.require_present()
             if place.never:
                 raise Refused(place.never)
             offer = place.best(pool.left_for(place), pool.wanted, at_once=True)

@@ -2,10 +2,16 @@
 
 from collections.abc import Iterator
 from functools import cache, reduce
+from itertools import islice
 from operator import or_
 
 from loadsensors.cells.model import PoolView, Waiting
+from loadsensors.cellserver.leases.line import Place
 from loadsensors.cellserver.leases.pool_state import PoolState
+from loadsensors.why.cells import obstacles
+
+#: For so many at the head of the line, we work out all that is in their way.
+MOST_EXPLAINED = 20
 
 
 def of(pool: PoolState) -> PoolView:
@@ -40,9 +46,23 @@ def _waiting(pool: PoolState) -> Iterator[Waiting]:
         for name in cells_in(eligible):
             by_cell[name] = by_cell.get(name, 0) | waiters
     rivals = {each: reduce(or_, map(by_cell.__getitem__, cells_in(each)), 0) for each in by_wish}
+    has_turn = {turn.place: bool(turn.offer) for turn in islice(pool.turns(), MOST_EXPLAINED)}
     for at, place in enumerate(pool.line.places):
         ahead = (rivals[place.wish.eligible] & (1 << at) - 1).bit_count()
-        wants = place.wish.text
         yield Waiting(
-            owner=place.owner, wants=wants, since=place.since, job=place.job, place=ahead + 1
+            owner=place.owner,
+            wants=place.wish.text,
+            since=place.since,
+            job=place.job,
+            place=ahead + 1,
+            id=place.id,
+            reason=_reason(pool, place, has_turn.get(place)),
         )
+
+
+def _reason(pool: PoolState, place: Place, has_turn: bool | None) -> str | None:
+    if has_turn is None:
+        return pool.over_limit(place.owner) if pool.room(place) < place.wish.count else None
+    if has_turn:
+        return "its cells are free, and it waits for the scheduler" if place.job else None
+    return place.never or obstacles(pool, place) or None

@@ -8,8 +8,8 @@ from loadsensors.cells.model import Reserve
 from loadsensors.cellserver.leases.ledger import Waiter
 from loadsensors.cellserver.leases.line import Place
 from loadsensors.cellserver.leases.pool_state import PoolState
-from loadsensors.cellserver.leases.rules import LeaseRules
-from loadsensors.errors import NotFound, Refused, Unavailable
+from loadsensors.cellserver.leases.rules import LeaseRules, new_id
+from loadsensors.errors import Busy, NotFound, Refused, Unavailable
 
 MOST_WAITERS, MOST_WAITERS_OF_A_USER = 1000, 200
 #: After a restart, so long a place is kept for its caller to come back.
@@ -20,6 +20,8 @@ class Waiting:
     def __init__(self, rules: LeaseRules) -> None:
         self._rules = rules
         self._absent: dict[tuple[str, str], tuple[PoolState, Place]] = {}
+        #: The outside users' requests, by their places' ids.
+        self._visits: dict[str, Visit] = {}
         #: The callers are then cut off, and have not hung up.
         self.is_stopping = False
 
@@ -49,12 +51,20 @@ class Waiting:
             if absent[1].wish.text == place.wish.text:
                 place.since, place.rank = absent[1].since, absent[1].rank
             visit.is_written = True
+        place.id = new_id()
+        self._visits[place.id] = visit
         try:
             yield visit
         finally:
+            del self._visits[place.id]
             visit.step_out()
             if key and visit.is_written and not self.is_stopping:
                 self._write(owner, key, None)
+
+    def find(self, wait_id: str) -> "Visit":
+        if wait_id not in self._visits:
+            raise NotFound("that request is no longer in line")
+        return self._visits[wait_id]
 
     def admit(self, visit: "Visit") -> None:
         pool, place = visit.pool, visit.place
@@ -94,7 +104,17 @@ class Visit:
         self._waiting, self.pool, self.place, self.waiter = waiting, pool, place, waiter
         self.is_written = self._is_in_line = False
         self._turn = asyncio.Event()
+        self._farewell: str | None = None
         place.on_turn = lambda _: self._turn.set()
+
+    def send_away(self, farewell: str) -> None:
+        self._farewell = farewell
+        self.step_out()
+        self._turn.set()
+
+    def require_present(self) -> None:
+        if self._farewell:
+            raise Busy(self._farewell)
 
     async def stand(self, seconds: float) -> None:
         """Until its turn comes, at most. It stays in line, so that nobody slips in."""
@@ -104,6 +124,7 @@ class Visit:
             await asyncio.wait_for(self._turn.wait(), seconds)
 
     def step_in(self) -> None:
+        self.require_present()
         if not self._is_in_line:
             self._waiting.admit(self)
             self._is_in_line = True

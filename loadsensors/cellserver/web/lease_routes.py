@@ -6,6 +6,7 @@ import threading
 from contextlib import suppress
 from itertools import islice
 from typing import Annotated
+from urllib.parse import urlencode
 
 import msgspec
 from aiohttp import web
@@ -32,8 +33,8 @@ from loadsensors.cellserver.leases.tasks import LeaseTasks
 from loadsensors.cellserver.web.callers import Caller, Callers, is_user
 from loadsensors.cellserver.web.long_polls import LongPolls
 from loadsensors.cellserver.web.messages import answer, body_of, query_of
-from loadsensors.errors import Refused, Unavailable
-from loadsensors.text import excerpt
+from loadsensors.errors import Busy, Forbidden, Refused, Unavailable
+from loadsensors.text import excerpt, moments
 
 #: A `start` may be so far past, since `14:00` is typed during that minute.
 MOST_LATENESS = 120.0
@@ -59,7 +60,8 @@ class _OffersQuery(Struct, forbid_unknown_fields=True):
     limit: Annotated[int, Meta(ge=1, le=1000)] = 20
     seconds: Seconds | None = None
     start: Moment | None = None
-    user: Annotated[str, Meta(pattern=r"^[\w.@$-]{0,100}\Z")] = ""
+    #: With it, the pool's limits count. An empty one stands for any user who is no manager.
+    user: Annotated[str, Meta(pattern=r"^[\w.@$-]{0,100}\Z")] | None = None
 
 
 class _ReleaseQuery(Struct, forbid_unknown_fields=True):
@@ -95,6 +97,7 @@ class LeaseRoutes:
             web.post("/v1/leases/{lease}/renew", self._renew),
             web.post("/v1/leases/{lease}/transfer", self._transfer),
             web.delete("/v1/leases/{lease}", self._release),
+            web.delete("/v1/waiting/{wait}", self._leave_line),
         ]
 
     def _pool_of(self, request: web.Request) -> PoolState:
@@ -103,13 +106,16 @@ class LeaseRoutes:
     async def _pools(self, request: web.Request) -> web.Response:
         query = query_of(request, _PoolsQuery)
         cells = picking.expand(query.ids) if query.ids else ()
-        return answer(
+        response = answer(
             [
                 pool.summary()
                 for pool in self._rules.pools.values()
                 if pool.settings.known.issuperset(cells) and pool.layout.has_sets(query.set)
             ]
         )
+        # So that the page can show the times in our messages in its reader's zone.
+        response.headers["Loadsensors-Zones"] = urlencode(moments.zones())
+        return response
 
     async def _pool(self, request: web.Request) -> web.Response:
         pool, query = self._pool_of(request), query_of(request, _PoolQuery)
@@ -122,11 +128,19 @@ class LeaseRoutes:
         where = conditions.parse(query.where)
         ask = Ask(count=query.count, ids=query.ids, set=query.set, where=where)
         wish = pool.layout.wish(replace(ask, contiguous=query.contiguous))
-        seconds = query.seconds or pool.default_seconds(query.user)
+        user, is_bound = query.user or "", query.user is not None
+        seconds = query.seconds or pool.default_seconds(user)
         if query.start and query.start > self._rules.now():
+            if is_bound:
+                bookings.require_within_limits(pool, user, wish.count, query.start, seconds)
             offers = wish.offers(pool.bookable(query.start, query.start + seconds))
         else:
-            offers = await self._tasks.offers(pool, pool.place(wish, query.user, seconds))
+            place = pool.place(wish, user, seconds)
+            if is_bound:
+                pool.require_within_limits(user, wish.count, seconds)
+                if pool.room(place) < wish.count:
+                    raise Busy(pool.over_limit(user))
+            offers = await self._tasks.offers(pool, place)
         return answer([pool.layout.cells(offer) for offer in islice(offers, query.limit)])
 
     async def _history(self, request: web.Request) -> web.Response:
@@ -245,6 +259,14 @@ class LeaseRoutes:
             bookings.cancel(self._rules, lease, outcome, cells)
         else:
             self._rules.release(lease, outcome, cells)
+        return web.Response(status=204)
+
+    async def _leave_line(self, request: web.Request) -> web.Response:
+        caller = await self._callers.identify(request)
+        visit = self._tasks.waiting.find(request.match_info["wait"])
+        if visit.place.owner != caller.name and not caller.is_manager:
+            raise Forbidden(f"that request is {visit.place.owner}'s")
+        visit.send_away(f"{caller.name} took the request out of the line")
         return web.Response(status=204)
 
     async def _drain_or_resume(self, request: web.Request) -> web.Response:

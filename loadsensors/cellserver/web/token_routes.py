@@ -15,7 +15,8 @@ def routes(rules: LeaseRules, callers: Callers) -> web.RouteTableDef:
     @table.get("/v1/me")
     async def me(request: web.Request) -> web.Response:
         caller = await callers.identify(request)
-        return answer(Me(caller.name, caller.is_manager))
+        own = [name for name, pool in rules.pools.items() if not pool.why_closed_to(caller.name)]
+        return answer(Me(caller.name, caller.is_manager, own))
 
     @table.get("/v1/tokens")
     async def listed(request: web.Request) -> web.Response:

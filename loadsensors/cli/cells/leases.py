@@ -37,9 +37,8 @@ def offers(
     """List the sets of cells that would satisfy a request now, the best first."""
     from loadsensors.text.ranges import fold
 
-    found = client.offers(
-        **which, limit=limit, seconds=seconds, start=start, user=user_name(os.getuid())
-    )
+    user = client.user() if os.environ.get("LOADSENSORS_CELL_TOKEN") else user_name(os.getuid())
+    found = client.offers(**which, limit=limit, seconds=seconds, start=start, user=user)
     if as_json:
         print_json(found)
     else:

@@ -1,5 +1,6 @@
 import re
 import textwrap
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import zip_longest
@@ -21,6 +22,7 @@ COLUMNS = ("cells", "state", "owner", "job", "since", "lease", "note")
 SIGNS = {
     "free": (".", "green"),
     "kept": ("k", "cyan"),
+    "booked": ("o", "yellow"),
     "leased": ("#", "blue"),
     "draining": ("d", "red"),
     "faulty": ("f", "red"),
@@ -153,11 +155,16 @@ def _grid(pool: PoolView) -> "RenderableType":
     from rich.text import Text
 
     grid, width = Text(), max((len(cell.id) for cell in pool.cells), default=0)
+    soon = {
+        cell for each in pool.bookings if each.since < time.time() + 86400 for cell in each.cells
+    }
     for index, cell in enumerate(pool.cells):
         if index % ROW == 0:
             grid.append(f"\n{cell.id:{width}}")
         grid.append(" " * (index % 10 == 0))
-        grid.append(*SIGNS[cell.shown_state])
+        grid.append(
+            *SIGNS["booked" if cell.shown_state == "free" and cell.id in soon else cell.shown_state]
+        )
     legend = Text("  ").join(
         Text(f"{sign} {state}", colour) for state, (sign, colour) in SIGNS.items()
     )

@@ -1,32 +1,40 @@
-// What a signed-in user can do. Buttons show only where they may work; the server decides.
+// The buttons of leases and cells. Where a button would not work, a few words say why.
 
-import { chosen } from "./address.js";
-import { Refusal, change, poolPath, session } from "./api.js";
-import { button, buttons, byId, fill } from "./dom.js";
-import { refresh } from "./feed.js";
+import { signInButton } from "./account.js";
+import { change, poolPath, session } from "./api.js";
+import { button, buttons, make } from "./dom.js";
+import { feed } from "./feed.js";
 import { ask, field, hint } from "./forms.js";
-import { exactly, fold, moment, plural, secondsIn, sentence } from "./words.js";
+import { wait } from "./line.js";
+import { renew } from "./renewal.js";
+import { book, reserve } from "./taking.js";
+import { fold, plural } from "./words.js";
 
-const WAIT_SECONDS = 86400;
-const RETRY_MS = 1000;
-
-// What ends this page's one wait.
-let leaveLine = null;
+const remark = (...content) => make("span", { className: "hint" }, ...content);
 
 export function leaseButtons(lease) {
-  const isOurs = session.user && (session.isManager || lease.owner === session.user);
-  if (!isOurs || !["held", "booked"].includes(lease.state) || lease.id.startsWith("ar-")) return null;
-  const own = (verb, act) => button(verb, () => act(lease), { ariaLabel: `${verb} ${fold(lease.cells)}` });
+  const { id, owner, state, job, cells } = lease;
+  if (!["held", "booked"].includes(state) || lease.ending) return null;
+  if (id.startsWith("ar-")) return remark(`${owner} can end it with qrdel ${id.split("-")[1]}.`);
+  if (!session.isManager && owner !== session.user) return remark(`Only ${owner} or a manager can change it.`);
+  const own = (verb, act) => button(verb, () => act(lease), { ariaLabel: `${verb} ${fold(cells)}` });
   return buttons(
-    lease.state === "held" && !lease.job && own("Renew", renew),
-    !lease.job && !lease.for_job && own("Hand over", handOver),
-    own(lease.state === "booked" ? "Cancel" : "Release", release),
+    state === "held" && lease.expires && own("Renew", renew),
+    !job && !lease.for_job && own("Hand over", handOver),
+    own(state === "booked" ? "Cancel" : "Release", release),
   );
+}
+
+// Gives nothing if the user can reserve in this pool.
+export function whyNotReserve(pool) {
+  const users = pool.users && `The pool ${pool.name} is only for ${pool.users.join(", ") || "managers"}. `;
+  if (!session.user) return remark(users, signInButton(), " to reserve, book or wait.");
+  return !session.pools.includes(pool.name) && remark(users);
 }
 
 export function cellButtons(pool, cell) {
   const isFree = cell.state === "free" && !cell.kept_for;
-  return session.user && buttons(
+  return whyNotReserve(pool) || buttons(
     isFree && button("Reserve", () => reserve(pool, [cell.id])),
     !isFree && button("Wait in line", () => wait(pool, { ids: [cell.id] })),
     button("Book", () => book(pool, [cell.id])),
@@ -35,104 +43,58 @@ export function cellButtons(pool, cell) {
 }
 
 export function resumeButton(pool, cell, ids) {
-  const isDrained = [cell.state, cell.after_lease].includes("drained");
-  return session.isManager && isDrained && button("Resume", () => resume(pool, ids));
+  if (![cell.state, cell.after_lease].includes("drained")) return null;
+  return session.isManager ? button("Resume", () => resume(pool, ids)) : remark("A manager can resume it.");
 }
 
-// With `start`, it books.
-export function reserve(pool, ids, start) {
-  const verb = start ? "Book" : "Reserve";
-  const content = [start && hint(`From ${moment(start)}.`), termFields()];
-  const take = taker(pool);
-  ask(`${verb} ${fold(ids)}`, verb, content, (values) => take({ ids, start, ...terms(values) }));
-}
+export const jobsWaitingFor = ({ id }) =>
+  feed.all.flatMap(({ waiting }) => waiting.filter(({ lease }) => lease === id));
 
-function book(pool, ids) {
-  const from = field("From", "from", { type: "datetime-local", required: true, value: chosen("from") });
-  const take = taker(pool);
-  ask(`Book ${fold(ids)}`, "Book", [from, termFields()], (values) =>
-    take({ ids, start: Date.parse(values.from) / 1000, ...terms(values) }));
-}
-
-export function wait(pool, asked) {
-  const what = asked.ids ? fold(asked.ids) : plural(asked.count, "cell");
-  const content = [hint("You stay in line while this page is open, for a day at most."), termFields()];
-  ask(`Wait for ${what}`, "Wait", content, (values) => {
-    if (leaveLine) throw new Error("this page is in line already");
-    standInLine(taker(pool), { ...asked, ...terms(values), wait: WAIT_SECONDS }, what);
+function handOver(lease) {
+  const { id, cells } = lease;
+  const content = [warningOfWaitingJobs(lease), field("To user", "user", { required: true })];
+  ask(`Hand over ${fold(cells)}`, "Hand over", content, async ({ user }) => {
+    await change("POST", `leases/${id}/transfer`, { user });
+    return { done: `Handed ${fold(cells)} over to ${user}`, lease };
   });
 }
 
-async function standInLine(take, body, what) {
-  leaveLine = new AbortController();
-  const { signal } = leaveLine;
-  let failure = "you have left the line";
-  tell(`You are in line for ${what}. `, button("Leave the line", () => leaveLine?.abort()));
-  while (failure && !signal.aborted) {
-    try {
-      await take(body, { signal, patience: null });
-      failure = null;
-    } catch (error) {
-      if (error instanceof Refusal && error.status < 500) {
-        failure = error.message;
-        break;
-      }
-      await new Promise((resolve) => setTimeout(resolve, RETRY_MS)); // An outage keeps our place.
-    }
-  }
-  leaveLine = null;
-  if (failure) tell(`No lease: ${sentence(failure)}`);
-  refresh();
-}
-
-// However often its request is sent, the key lets it make one lease.
-function taker(pool) {
-  const key = crypto.getRandomValues(new Uint32Array(4)).join("-");
-  return async (body, options) => {
-    const headers = { "Idempotency-Key": key };
-    const lease = await change("POST", poolPath(pool.name, "/leases"), body, { ...options, headers });
-    const from = lease.state === "booked" ? ` from ${moment(lease.since)}` : "";
-    tell(`You have ${fold(lease.cells)}${from} until ${moment(lease.expires)}, as lease ${lease.id}.`);
-  };
-}
-
-function renew({ id, cells, seconds }) {
-  ask(`Renew ${fold(cells)}`, "Renew", termField("From now, for", exactly(seconds)), (values) =>
-    change("POST", `leases/${id}/renew`, { seconds: secondsIn(values.term) }));
-}
-
-function handOver({ id, cells }) {
-  ask(`Hand over ${fold(cells)}`, "Hand over", field("To user", "user", { required: true }), (values) =>
-    change("POST", `leases/${id}/transfer`, values));
-}
-
-function release({ id, cells, owner, job, state }) {
-  const verb = state === "booked" ? "Cancel" : "Release";
+function release(lease) {
+  const { id, cells, owner, job, state, expires } = lease;
+  const isBooking = state === "booked";
+  const isLent = job && expires;
   const content = [
-    job && hint(`Job ${job} goes on running, and may still use them.`),
-    cells.length > 0 && idsField(cells),
+    isLent && hint(`Job ${job} keeps the cells until it ends.`),
+    job && !isLent && hint(`Job ${job} is not stopped, and may still use the cells when others get them.`),
+    warningOfWaitingJobs(lease),
+    cells.length > 0 && !isLent && idsField(cells),
   ];
-  ask(`${verb} ${owner}'s cells`, state === "booked" ? "Cancel the booking" : verb, content, (values) =>
-    change("DELETE", `leases/${id}?${new URLSearchParams(values)}`));
+  const title = `${isBooking ? "Cancel" : "Release"} ${owner}'s cells`;
+  ask(title, isBooking ? "Cancel the booking" : "Release", content, async (values) => {
+    await change("DELETE", `leases/${id}?${new URLSearchParams(values)}`);
+    const done = `${isBooking ? "Cancelled the booking of" : "Released"} ${values.ids ?? fold(cells)}`;
+    return { done, lease, hasEnded: true };
+  });
+}
+
+function warningOfWaitingJobs(lease) {
+  const count = jobsWaitingFor(lease).length;
+  return count > 0 && hint(`${plural(count, "waiting job")} will then not get to run on this lease.`);
 }
 
 function drain(pool, cell) {
-  const content = [idsField([cell.id]), field("Reason", "reason", { maxLength: 500 })];
-  ask("Take cells out of service", "Drain", content, ({ ids, reason }) =>
-    change("POST", poolPath(pool.name, "/drain"), { ids: [ids], reason }));
+  const content = [idsField([cell.id]), field("Reason", "reason", { maxLength: 500, autofocus: true })];
+  ask("Take cells out of service", "Drain", content, async ({ ids, reason }) => {
+    await change("POST", poolPath(pool.name, "/drain"), { ids: [ids], reason });
+    return { done: `Drained ${ids}` };
+  });
 }
 
 function resume(pool, cells) {
-  ask("Put cells back in service", "Resume", idsField(cells), ({ ids }) =>
-    change("POST", poolPath(pool.name, "/resume"), { ids: [ids] }));
+  ask("Put cells back in service", "Resume", idsField(cells), async ({ ids }) => {
+    await change("POST", poolPath(pool.name, "/resume"), { ids: [ids] });
+    return { done: `Resumed ${ids}` };
+  });
 }
 
 const idsField = (ids) => field("Cells", "ids", { value: fold(ids), required: true });
-const termField = (title, value) => field(title, "term", { value, required: true });
-const termFields = () => [termField("For", chosen("for") || "1h"), field("Note", "note", { maxLength: 500 })];
-const terms = ({ term, note }) => ({ seconds: secondsIn(term), note });
-
-function tell(...content) {
-  byId("details").close(); // It would hide what is said.
-  fill(byId("outcome"), content);
-}

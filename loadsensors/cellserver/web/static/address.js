@@ -13,8 +13,19 @@ export const onChoice = (listener) => window.addEventListener("hashchange", list
 export const link = (text, changes) => make("a", { href: changed(changes) }, text);
 
 export function choose(changes) {
-  history.replaceState(null, "", changed(changes));
+  history.replaceState(history.state, "", changed(changes));
   window.dispatchEvent(new Event("hashchange"));
+}
+
+// Opens a dialog in a step of its own, so that Back closes the dialog.
+export function visit(changes) {
+  history.pushState({ isVisit: true }, "", changed(changes));
+  window.dispatchEvent(new Event("hashchange"));
+}
+
+export function endVisit(changes) {
+  if (history.state?.isVisit) history.back();
+  else choose(changes);
 }
 
 // Keeps the control with this id and the choice of this name the same.

@@ -1,9 +1,9 @@
 // Requests to the server. The token goes in a header, which no other site can make us send.
 
-// A server that has not begun to answer by then is taken for hung.
+// A server that has not finished its answer by then is taken for hung.
 const PATIENCE_SECONDS = 30;
 
-export const session = { token: null, user: null, isManager: false };
+export const session = { token: null, user: null, isManager: false, pools: [] };
 
 // The server has answered, and said no.
 export class Refusal extends Error {
@@ -15,35 +15,38 @@ export class Refusal extends Error {
 
 export const poolPath = (name, rest = "") => `pools/${encodeURIComponent(name)}${rest}`;
 
+// Gives the answer's `body` and `headers`.
 export async function send(path, { patience = PATIENCE_SECONDS, signal, ...options } = {}) {
   const request = new AbortController();
   const abort = () => request.abort();
   const timer = patience && setTimeout(abort, patience * 1000);
   signal?.addEventListener("abort", abort);
-  let response;
+  let response, text;
   try {
     response = await fetch(`v1/${path}`, { ...options, signal: request.signal, cache: "no-store" });
+    text = await response.text();
   } catch {
     throw new Error("the cell server did not answer");
   } finally {
     clearTimeout(timer);
     signal?.removeEventListener("abort", abort);
   }
-  if (response.ok) return response;
-  const problem = await response.json().catch(() => ({}));
-  throw new Refusal(problem.error ?? `status ${response.status}`, response.status);
+  const isJson = response.headers.get("Content-Type")?.includes("json");
+  const body = isJson && text ? JSON.parse(text) : null;
+  if (!response.ok) throw new Refusal(body?.error ?? `status ${response.status}`, response.status);
+  return { body, headers: response.headers };
 }
 
-export const get = async (path, options) => (await send(path, options)).json();
+export const get = async (path, options) => (await send(path, options)).body;
 
 export async function change(method, path, body, { headers, ...options } = {}) {
-  const response = await send(path, {
+  if (!session.token) throw new Refusal("you are signed out; sign in and try again", 403);
+  return get(path, {
     ...options,
     method,
     body: body && JSON.stringify(body),
     headers: { ...headers, Authorization: `Bearer ${session.token}` },
   });
-  return response.status === 204 ? null : response.json();
 }
 
 // An answer that is fetched beside the drawing: one request at a time, at once for a new
@@ -57,7 +60,7 @@ export class Lookup {
     Object.assign(this, { restSeconds, onAnswer });
   }
 
-  // Gives `value` or `problem`, or neither before the first answer.
+  // Gives `value`, or `problem` and `status`, or neither before the first answer.
   of(question, version, path = question) {
     const age = (Date.now() - this.#asked.at) / 1000;
     const isStale = age > (version === this.#asked.version ? 10 : 1) * this.restSeconds;
@@ -72,7 +75,7 @@ export class Lookup {
     this.#isBusy = true;
     this.#answered = await get(path).then(
       (value) => ({ question, value }),
-      (error) => ({ question, problem: error.message }),
+      (error) => ({ question, problem: error.message, status: error.status }),
     );
     this.#isBusy = false;
     this.onAnswer();

@@ -1,51 +1,60 @@
 // The dialog about one cell, with its history, or about one job.
 
 import { cellButtons, leaseButtons } from "./actions.js";
-import { choose, chosen } from "./address.js";
+import { choose, chosen, endVisit } from "./address.js";
 import { Lookup, poolPath } from "./api.js";
 import { byId, code, fill, make, setText } from "./dom.js";
 import { feed } from "./feed.js";
 import { Table } from "./table.js";
-import { jobLink } from "./tables.js";
-import { expiry, fold, moment, plural, sentence, since, situation } from "./words.js";
+import { jobLink, waitingJobs } from "./tables.js";
+import { expiry, fold, moment, plural, sentence, since, situation, soonBooked } from "./words.js";
 
 const MOST_USES = 50;
 const dialog = byId("details");
 const past = new Table("past", MOST_USES);
 const lookup = new Lookup(2, () => feed.redraw());
 
-export function drawDetails(pool) {
+export function drawDetails() {
   const [job, cell] = [chosen("job"), chosen("cell")];
+  const has = ({ cells }) => cells.some(({ id }) => id === cell);
+  const pool = (cell && [feed.pool, ...feed.all].find(has)) || feed.pool;
+  // An open dialog covers the page, and so must show the notices itself.
+  const home = job || cell ? dialog : document.body;
+  if (byId("notices").parentNode !== home) home.append(byId("notices"));
   if (!job && !cell) {
     dialog.close();
     return;
   }
   setText(byId("details-title"), job ? `Job ${job}` : `Cell ${cell}`);
   byId("past").hidden = Boolean(job);
-  fill(byId("facts"), job ? aboutJob(pool, job) : aboutCell(pool, cell));
+  fill(byId("facts"), job ? aboutJob(job) : aboutCell(pool, cell));
   if (!job) drawHistory(pool, cell);
   if (!dialog.open) dialog.showModal();
 }
 
-function aboutJob(pool, job) {
+function aboutJob(job) {
   const [number] = job.match(/^\d+/) ?? [];
   if (!number) return make("p", {}, "That is no job's number.");
-  const { value, problem } = lookup.of(`jobs/${number}/why`, pool.version);
-  return (value ?? [problem ? sentence(problem) : "Asking…"]).map((line) => make("p", {}, line));
+  const { value, problem } = lookup.of(`jobs/${number}/why`, feed.all.map(({ version }) => version).join());
+  return (value ?? [problem]).map((line) => make("p", {}, line ? sentence(line) : "Asking…"));
 }
 
 function aboutCell(pool, id) {
   const cell = pool.cells.find((each) => each.id === id);
-  if (!cell) return make("p", {}, `The pool ${pool.name} has no such cell.`);
+  if (!cell) return make("p", {}, "No pool has such a cell.");
   const lease = pool.leases.find((each) => each.id === cell.lease);
-  const booked = ({ owner, since: from, expires }) => `${owner}, ${moment(from)} to ${moment(expires)}`;
+  const booked = (each) => [
+    `${each.owner}, ${moment(each.since)} to ${moment(each.expires)} `, each.note && `(${each.note}) `, leaseButtons(each),
+  ];
   const facts = [
-    ["State", situation(cell)],
+    ["State", situation(cell, soonBooked(pool))],
+    ["Pool", feed.all.length > 1 && pool.name],
     ["Reason", cell.reason],
     ["Since", since(cell.since)],
     ["Expires", lease && expiry(lease)],
     ["Lease", lease && code(`${lease.id}: ${fold(lease.cells)}`)],
     ["Job", jobLink(cell)],
+    ["Waiting jobs", lease && waitingJobs(lease)],
     ["Note", cell.note],
     ...pool.bookings.filter(({ cells }) => cells.includes(id)).map((each) => ["Booked", booked(each)]),
     ...Object.entries(cell.attributes ?? {}),
@@ -70,4 +79,11 @@ function drawHistory(pool, ids) {
   });
 }
 
-dialog.addEventListener("close", () => dialog.open || choose({ cell: "", job: "" }));
+const NOTHING = { cell: "", job: "" };
+byId("close").addEventListener("click", () => endVisit(NOTHING));
+dialog.addEventListener("cancel", (event) => {
+  if (!event.cancelable) return;
+  event.preventDefault();
+  endVisit(NOTHING);
+});
+dialog.addEventListener("close", () => dialog.open || choose(NOTHING));

@@ -29,6 +29,19 @@ export function setOptions(list, values, blank) {
   fill(list, blank ? [new Option(blank, ""), ...options] : options);
 }
 
+// If the drawing takes away what has the focus, the part of the page around it gets the focus.
+export function keepingFocus(draw) {
+  const before = document.activeElement;
+  const around = before.closest("section, dialog, header, #notices");
+  draw();
+  if (!around || (before.isConnected && before.getClientRects().length)) return;
+  const home = [around, byId("finder")].find((part) => part.offsetHeight);
+  if (home && [before, document.body].includes(document.activeElement)) {
+    home.tabIndex = -1;
+    home.focus({ preventScroll: true });
+  }
+}
+
 export function fill(parent, content) {
   const nodes = present([content]).map((each) => (each instanceof Node ? each : new Text(each)));
   nodes.forEach((node, at) => {
@@ -57,4 +70,4 @@ function patch(old, node) {
   }
 }
 
-const present = (content) => content.flat(2).filter((each) => each || each === 0);
+const present = (content) => content.flat(Infinity).filter((each) => each || each === 0);

@@ -1,65 +1,73 @@
 // Follows the server: asks for the pools' versions, and fetches those that have changed.
 
-import { chosen, onChoice } from "./address.js";
+import { chosen } from "./address.js";
 import { get, poolPath, send } from "./api.js";
 
 const POLL_SECONDS = 1;
 const OVERDUE_SECONDS = 3;
+const GIVE_UP_SECONDS = 10;
 
 export const feed = {
-  names: [],
-  // The pool that is shown, and with it those that a search covers.
-  pool: null,
-  pools: [],
+  all: [],
   // By the server's clock, which is the one that ends leases.
   now: Date.now() / 1000,
+  // The offset of each zone that the server's messages name.
+  zones: new URLSearchParams(),
+  // When we began to ask for all that, by `performance.now()`.
+  askedAt: -Infinity,
   isOffline: false,
   redraw() {},
+
+  // The one in the finder and the grid.
+  get pool() {
+    const named = this.all.find(({ name }) => name === chosen("pool"));
+    return named ?? this.all.find((each) => each.is_default) ?? this.all[0];
+  },
+
+  // Those that the tables and the timeline cover.
+  get pools() {
+    return chosen("user") || chosen("q") ? this.all : [this.pool];
+  },
 };
 
-const fetched = new Map();
-let isWanted = false;
+let waiters = [];
 let wake = () => {};
 
+// Resolves once we have asked the server anew, with or without an answer.
 export function refresh() {
-  isWanted = true;
   wake();
+  return new Promise((resolve) => waiters.push(resolve));
 }
 
 export async function follow(draw) {
   feed.redraw = draw;
   document.addEventListener("visibilitychange", refresh);
-  onChoice(refresh);
+  const show = (isOffline) => {
+    feed.isOffline = isOffline;
+    draw();
+  };
   for (;;) {
-    isWanted = false;
-    if (!document.hidden) {
-      feed.isOffline = await catchUp().then(() => false, () => true);
-      draw();
+    const served = waiters;
+    waiters = [];
+    if (!document.hidden || served.length) {
+      const overdue = setTimeout(show, OVERDUE_SECONDS * 1000, true);
+      const hasFailed = await catchUp().then(() => false, () => true);
+      clearTimeout(overdue);
+      show(hasFailed);
     }
+    for (const resolve of served) resolve();
     await new Promise((resolve) => {
       wake = resolve;
-      setTimeout(resolve, isWanted ? 0 : POLL_SECONDS * 1000);
+      setTimeout(resolve, waiters.length ? 0 : POLL_SECONDS * 1000);
     });
   }
 }
 
 async function catchUp() {
-  const patience = OVERDUE_SECONDS;
-  const response = await send("pools", { patience });
-  const summaries = await response.json();
-  const names = summaries.map((each) => each.name);
-  const user = chosen("user");
-  const named = names.find((name) => name === chosen("pool"));
-  const wanted = summaries.filter(({ name }) => user || chosen("q") || name === (named ?? names[0]));
-  for (const { name, version } of wanted) {
-    if (fetched.get(name)?.version !== version) {
-      fetched.set(name, await get(poolPath(name), { patience }));
-    }
-  }
-  const pools = wanted.map(({ name }) => fetched.get(name));
-  const hasUser = ({ leases, bookings, waiting }) =>
-    [...leases, ...bookings, ...waiting].some(({ owner }) => owner === user);
-  const pool = fetched.get(named) ?? pools.find(hasUser) ?? pools[0];
-  const now = (Date.parse(response.headers.get("Date")) || Date.now()) / 1000;
-  Object.assign(feed, { names, pools, pool, now });
+  const [askedAt, options] = [performance.now(), { patience: GIVE_UP_SECONDS }];
+  const { body: summaries, headers } = await send("pools", options);
+  const all = await Promise.all(summaries.map(({ name, version }) =>
+    feed.all.find((old) => old.name === name && old.version === version) ?? get(poolPath(name), options)));
+  const now = (Date.parse(headers.get("Date")) || Date.now()) / 1000;
+  Object.assign(feed, { all, now, askedAt, zones: new URLSearchParams(headers.get("Loadsensors-Zones") ?? "") });
 }

@@ -1,11 +1,11 @@
 // The grid of cells and its legend.
 
-import { choose, chosen } from "./address.js";
+import { chosen, visit } from "./address.js";
 import { byId, fill, make, setText } from "./dom.js";
 import { feed } from "./feed.js";
-import { filterOf } from "./filters.js";
 import { offered } from "./finder.js";
-import { SIGNS, groupBy, since, situation, stateOf } from "./words.js";
+import { filterOf, isSearching } from "./search.js";
+import { SIGNS, groupBy, since, situation, soonBooked, stateOf } from "./words.js";
 
 const BLOCK = 10;
 const DENSE_ABOVE = 600;
@@ -23,16 +23,20 @@ export function drawGrid(pool) {
   const key = chosen("group");
   const groups = groupBy(pool.cells, (cell) => key && `${key}: ${cell.attributes?.[key] ?? "none"}`);
   layOut([...groups].map(([title, cells]) => [title, cells.map(({ id }) => id)]));
-  const isWanted = filterOf(pool);
+  const [isWanted, booked] = [filterOf(pool), soonBooked(pool)];
   for (const cell of pool.cells) {
     const tile = tiles.get(cell.id);
-    const state = stateOf(cell);
+    const state = stateOf(cell, booked);
     const marks = `${isWanted(cell) ? "" : " other"}${offered.has(cell.id) ? " offered" : ""}`;
     const className = `cell ${state}${marks}`;
     if (tile.className === className) continue;
     Object.assign(tile, { className, textContent: SIGNS[state], ariaLabel: `${cell.id} ${state}` });
   }
-  drawLegend(groupBy(pool.cells, stateOf));
+  // In a large pool, the few matches would be screens apart.
+  for (const block of grid.querySelectorAll(".block")) {
+    block.hidden = tiles.size > DENSE_ABOVE && isSearching() && !block.querySelector(".cell:not(.other)");
+  }
+  drawLegend(groupBy(pool.cells, (cell) => stateOf(cell, booked)));
   drawDetail();
 }
 
@@ -40,7 +44,7 @@ function drawLegend(byState) {
   fill(byId("legend"), Object.entries(SIGNS).map(([state, sign]) => byState.has(state) && make(
     "li", {},
     make("span", { className: `cell ${state}` }, sign),
-    `${byState.get(state).length} ${state}`,
+    `${byState.get(state).length} ${state === "booked" ? "free, but booked within a day" : state}`,
   )));
 }
 
@@ -65,7 +69,7 @@ function layOut(groups) {
 function drawDetail() {
   const cell = feed.pool.cells.find(({ id }) => id === pointedAt);
   const facts = cell && [
-    `${cell.id}: ${situation(cell)}`,
+    `${cell.id}: ${situation(cell, soonBooked(feed.pool))}`,
     cell.since && `since ${since(cell.since)}`,
     ...Object.entries(cell.attributes ?? {}).map(([key, value]) => `${key}=${value}`),
     cell.reason,
@@ -73,6 +77,8 @@ function drawDetail() {
   ];
   setText(byId("detail"), facts?.filter(Boolean).join(" · ") ?? "Open a cell for its holder and history.");
 }
+
+const shownIds = () => [...tiles.keys()].filter((id) => !tiles.get(id).parentNode.hidden);
 
 function point(id) {
   tiles.get(pointedAt)?.removeAttribute("aria-selected");
@@ -83,13 +89,14 @@ function point(id) {
 }
 
 grid.addEventListener("pointerover", ({ target }) => target.title && point(target.title));
-grid.addEventListener("click", ({ target }) => target.title && choose({ cell: target.title }));
+grid.addEventListener("click", ({ target }) => target.title && visit({ cell: target.title }));
 grid.addEventListener("focus", () => tiles.has(pointedAt) || point([...tiles.keys()][0]));
 grid.addEventListener("keydown", (event) => {
   if (event.key === "Enter" || event.key === " ") {
-    choose({ cell: pointedAt });
+    visit({ cell: pointedAt });
   } else if (event.key in STEPS) {
-    const ids = [...tiles.keys()];
+    const ids = shownIds();
+    if (!ids.length) return;
     point(ids[Math.min(Math.max(ids.indexOf(pointedAt) + STEPS[event.key], 0), ids.length - 1)]);
     tiles.get(pointedAt).scrollIntoView({ block: "nearest" });
   } else {

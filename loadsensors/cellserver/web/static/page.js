@@ -1,43 +1,62 @@
 // Starts the page, and draws all of it whenever the server's state or the address changes.
 
-import { drawAccount, restoreSession } from "./account.js";
+import { drawAccount, followSession } from "./account.js";
 import { bind, choose, chosen, link, onChoice } from "./address.js";
+import { drawAttributes } from "./attributes.js";
 import { drawDetails } from "./details.js";
-import { byId, fill, setAlert, setOptions, setText } from "./dom.js";
+import { byId, fill, keepingFocus, setAlert, setOptions, setText } from "./dom.js";
 import { feed, follow } from "./feed.js";
-import { drawFilters, drawMatches } from "./filters.js";
 import { drawFinder } from "./finder.js";
 import { drawGrid } from "./grid.js";
+import { drawWait } from "./line.js";
+import { drawOutcome } from "./outcome.js";
+import { drawSearch, filterOf, isSearching } from "./search.js";
 import { drawLeases, drawOutOfService, drawWaiting } from "./tables.js";
 import { drawTimeline } from "./timeline.js";
-import { moment } from "./words.js";
+import { inOwnZone, moment, soonBooked, stateOf } from "./words.js";
 
 const VIEWS = { now: "Now", timeline: "Timeline" };
+const main = document.querySelector("main");
 
 function draw() {
+  if (feed.pool && main.hidden) start();
   const { pool } = feed;
-  const free = pool?.free - pool?.cells.filter((cell) => cell.kept_for).length;
-  if (pool) setText(byId("headline"), `${pool.name}: ${free} of ${pool.total} free`);
+  if (pool) drawHeadline(pool);
   drawConnection();
   drawAccount();
+  drawWait();
+  drawOutcome();
   if (!pool) return;
-  document.querySelector("main").hidden = false;
-  setOptions(byId("pool"), feed.names);
+  setOptions(byId("pool"), feed.all.map(({ name }) => name));
   byId("pool").value = pool.name;
-  const isUnknown = chosen("pool") && !feed.names.includes(chosen("pool"));
-  setAlert("problem", isUnknown ? `There is no pool "${chosen("pool")}". This is ${pool.name}.` : pool.problem);
-  drawFilters(pool);
-  drawMatches();
+  const isUnknown = chosen("pool") && chosen("pool") !== pool.name;
+  setAlert("problem", isUnknown ? `There is no pool "${chosen("pool")}". This is ${pool.name}.` : inOwnZone(pool.problem ?? ""));
+  drawAttributes(pool);
+  drawSearch();
   drawFinder(pool);
   drawWaiting();
-  drawOutOfService(pool);
+  drawOutOfService();
   if (drawViews() === "timeline") {
-    drawTimeline(pool);
+    drawTimeline();
   } else {
     drawGrid(pool);
     drawLeases();
   }
-  drawDetails(pool);
+  drawDetails();
+}
+
+// A link to a user or a search opens a pool that has matches. Later, only the reader changes the pool.
+function start() {
+  main.hidden = false;
+  const found = isSearching() && !chosen("pool") && [feed.pool, ...feed.all].find((pool) => pool.cells.some(filterOf(pool)));
+  if (found && found !== feed.pool) choose({ pool: found.name });
+}
+
+function drawHeadline(pool) {
+  const booked = soonBooked(pool);
+  const soon = booked.size && pool.cells.filter((cell) => stateOf(cell, booked) === "booked").length;
+  const but = soon ? `, ${soon} of them booked within a day` : "";
+  setText(byId("headline"), `${pool.name}: ${pool.free - pool.kept} of ${pool.total} free${but}`);
 }
 
 function drawConnection() {
@@ -59,10 +78,11 @@ function drawViews() {
   return current;
 }
 
-for (const key of ["find", "for", "from", "neighbours", "q", "user", "days"]) bind(key);
+for (const key of ["find", "with", "for", "from", "neighbours", "q", "user", "days"]) bind(key);
 byId("pool").addEventListener("change", ({ target }) => {
   choose({ pool: target.value, where: [], group: "" }); // Attributes are a pool's own.
 });
-onChoice(draw);
-follow(draw);
-restoreSession();
+const redraw = () => keepingFocus(draw);
+onChoice(redraw);
+follow(redraw);
+followSession();

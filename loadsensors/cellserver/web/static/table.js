@@ -1,6 +1,6 @@
 // A section's table, in which each item keeps its row for as long as it is listed.
 
-import { button, byId, fill, make, setText } from "./dom.js";
+import { button, byId, fill, keepingFocus, make, setText } from "./dom.js";
 
 export class Table {
   #rows = new Map();
@@ -14,7 +14,7 @@ export class Table {
     this.table = make("table", {}, make("thead", {}, this.head), this.body);
     this.more = button("Show all", () => {
       this.most = Infinity;
-      this.draw(...this.drawn);
+      keepingFocus(() => this.draw(...this.drawn));
     });
     byId(id).firstElementChild.append(" ", this.count);
     byId(id).append(this.table, this.more);

@@ -4,7 +4,7 @@ import { feed } from "./feed.js";
 
 // Those that `loadsensors cells list --watch` has too.
 export const SIGNS = {
-  free: ".", kept: "k", leased: "#", draining: "d", faulty: "f",
+  free: ".", kept: "k", booked: "o", leased: "#", draining: "d", faulty: "f",
   resetting: "r", drained: "x", busy: "b", broken: "!", unknown: "?",
 };
 const LEASED_BUT = { drained: "draining", broken: "faulty" };
@@ -17,7 +17,18 @@ const NEAR = new Intl.DateTimeFormat("en-GB", STAMP);
 const FAR = new Intl.DateTimeFormat("en-GB", { ...STAMP, year: "numeric" });
 
 export const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
-export const sentence = (text) => text.replace(/([^.])$/, "$1.");
+export const sentence = (text) => inOwnZone(text).replace(/([^.?])$/, "$1.");
+
+// The server's messages have times such as "14:00 CET" and "2026-03-02 14:00 CET".
+export function inOwnZone(text) {
+  return text.replace(/(?:(\d{4}-\d\d-\d\d) )?(\d\d:\d\d) ([A-Za-z]+|[+-]\d+)/g, (written, day, time, zone) => {
+    if (!feed.zones.has(zone)) return written;
+    const offset = Number(feed.zones.get(zone));
+    const today = new Date((feed.now + offset) * 1000).toISOString().slice(0, 10);
+    const at = Date.parse(`${day ?? today}T${time}Z`) / 1000 - offset;
+    return Number.isNaN(at) ? written : moment(at);
+  });
+}
 
 export function span(seconds) {
   const minutes = Math.round(Math.max(seconds, 0) / 60);
@@ -43,6 +54,15 @@ export function secondsIn(text) {
   return seconds;
 }
 
+export function futureIn(text) {
+  const at = Date.parse(text.replace(" ", "T")) / 1000;
+  if (Number.isNaN(at)) throw new Error(`"${text}" is no date and time`);
+  if (!text.includes(":")) throw new Error("From needs both a date and a time of day");
+  // The present minute is not yet past.
+  if (at + 60 < feed.now) throw new Error(`${moment(at)} is in the past; clear From to reserve now`);
+  return at;
+}
+
 export function moment(at) {
   return (Math.abs(at - feed.now) < 150 * 86400 ? NEAR : FAR).format(at * 1000).replaceAll(",", "");
 }
@@ -52,17 +72,27 @@ export const since = (at) => at && `${moment(at)} (${span(feed.now - at)})`;
 export function expiry(lease) {
   if (lease.state === "acquiring") return "starting";
   if (lease.state === "releasing") return "resetting";
-  if (lease.expires === null) return "with its job";
+  if (lease.expires === null || (lease.job && lease.expires <= feed.now + 1)) return "with its job";
+  if (lease.expires < feed.now) return `${moment(lease.expires)} (over)`;
   return `${moment(lease.expires)} (in ${span(lease.expires - feed.now)})`;
 }
 
-export function stateOf(cell) {
+// By cell, its first booking, if that begins within a day.
+export function soonBooked({ bookings }) {
+  const soon = bookings.filter((each) => each.since < feed.now + UNITS.d).reverse();
+  return new Map(soon.flatMap((each) => each.cells.map((id) => [id, each])));
+}
+
+export function stateOf(cell, booked) {
   if (cell.kept_for) return "kept";
+  if (cell.state === "free" && booked?.has(cell.id)) return "booked";
   return (cell.state === "leased" && LEASED_BUT[cell.after_lease]) || cell.state;
 }
 
-export function situation(cell) {
+export function situation(cell, booked) {
   if (cell.kept_for) return `kept for ${cell.kept_for}, who is in line`;
+  const booking = cell.state === "free" && booked.get(cell.id);
+  if (booking) return `free, but booked by ${booking.owner} from ${moment(booking.since)}`;
   if (cell.state !== "leased") return cell.state;
   const holder = cell.job ? `job ${cell.job} (${cell.owner})` : cell.owner;
   return `leased to ${holder}${cell.after_lease ? `, and ${stateOf(cell)}` : ""}`;
