@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any
 
@@ -19,8 +19,8 @@ _SCOPES = {
     "session": pytest.Session,
 }
 _REQUEST = "count", "ids", "set", "where", "pool", "scope"
-#: Where a module, say, keeps the leases that its tests share, by request.
-_LEASES = pytest.StashKey["dict[str, HeldLease]"]()
+#: By the test, class or module that holds each, and by its request. pytest 6 has no stash.
+_leases: dict[tuple[object, str], HeldLease] = {}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -46,7 +46,7 @@ def cells(request: pytest.FixtureRequest) -> Iterator[HeldLease]:
     lease = _lease(request, "function")
     lease.check()
     yield lease
-    if request.node.stash.get(_LEASES, None) is None:  # Its own lease is checked by its release.
+    if all(holder is not request.node for holder, _ in _leases):  # Else its release checks it.
         lease.check()
 
 
@@ -65,30 +65,45 @@ def module_cells(request: pytest.FixtureRequest) -> HeldLease:
 def _lease(request: pytest.FixtureRequest, least_scope: str) -> HeldLease:
     from loadsensors.cells.client import Busy, Client, Error
 
-    asked, scopes = _asked(request), list(_SCOPES)
+    asked, scopes = _asked(request, least_scope), list(_SCOPES)
     scope = max(str(asked.pop("scope", least_scope)), least_scope, key=scopes.index)
-    # A function outside any class, for one, has the class scope to itself.
-    node = request.node.getparent(_SCOPES[scope]) or request.node
+    # As in pytest, a test outside any package has the session's, and one outside any class its own.
+    node = request.node.getparent(_SCOPES[scope]) or (
+        request.session if scope == "package" else request.node
+    )
     key = repr(sorted(asked.items()))
-    # A fixture of a wider scope may hold these cells already, and the test would wait for itself.
-    for holder in node.listchain():
-        if key in holder.stash.get(_LEASES, {}):
-            return holder.stash[_LEASES][key]  # type: ignore[no-any-return]
+    wider = {own: lease for (at, own), lease in _leases.items() if at in node.listchain()}
+    if key in wider:
+        return wider[key]
     node.addfinalizer((stack := ExitStack()).close)
     note, wait = f"pytest {node.nodeid}"[:500].strip(), _patience(request.config)
     try:
+        _refuse_own(asked, wider.values())
         client = stack.enter_context(closing(Client(pool=asked.pop("pool", None))))
-        lease = stack.enter_context(client.hold(**asked, note=note, wait=wait))
+        _leases[node, key] = stack.enter_context(client.hold(**asked, note=note, wait=wait))
     except Error as error:
         hint = ". Wait with --cells-wait 10m" if isinstance(error, Busy) and not wait else ""
         raise pytest.fail.Exception(f"no cells: {error}{hint}", pytrace=False) from None
-    node.stash.setdefault(_LEASES, {})[key] = lease
-    stack.callback(node.stash[_LEASES].pop, key)
-    return lease
+    stack.callback(_leases.pop, (node, key))
+    return _leases[node, key]
 
 
-def _asked(request: pytest.FixtureRequest) -> dict[str, Any]:
-    marker = request.node.get_closest_marker("cells") or pytest.mark.cells.mark
+def _refuse_own(asked: dict[str, Any], held: Iterable[HeldLease]) -> None:
+    from loadsensors.cells.client import Refused
+    from loadsensors.cells.picking import expand
+
+    ids = asked.get("ids")
+    named = set(expand([ids] if isinstance(ids, str) else ids)) if ids else set()
+    for lease in (each for each in held if asked.get("pool", each.pool) == each.pool):
+        if own := named.intersection(lease.cells):
+            raise Refused(f"this run holds {min(own)} in a wider scope, and would wait for itself")
+
+
+def _asked(request: pytest.FixtureRequest, scope: str) -> dict[str, Any]:
+    marker = request.node.get_closest_marker("cells")
+    if not marker and scope != "function":  # Any one cell might not be the one that its tests get.
+        pytest.fail(f"{scope}_cells needs a marker `cells` on the {scope}", pytrace=False)
+    marker = marker or pytest.mark.cells.mark
     asked = dict(zip(["count"], marker.args, strict=False), **marker.kwargs)
     if len(marker.args) > 1 or not asked.keys() <= set(_REQUEST):
         pytest.fail(f"the marker `cells` takes only {', '.join(_REQUEST)}", pytrace=False)

@@ -62,7 +62,9 @@ class Host:
         """The job's variables, with its JOB_ID. Raises Busy or Refused as the prolog would."""
         number = next(self._numbers)
         (folder := self._folder / f"active_jobs/{number}.1").mkdir(parents=True)
-        (folder / "config").write_text("job_owner=alice\nhost=testhost\n")
+        (folder / "config").write_text(
+            "job_owner=alice\nhost=testhost\nprolog=loadsensors-prolog\n"
+        )
         (folder / "pid").write_text(str(os.getpid()))
         asked = [(name, Request(str(n), float(n), PER_JOB)) for name, n in amounts.items()]
         details = JobDetails(number, "alice", asked, {}, 0, 0, {}, {}, tells_shares=False)

@@ -159,6 +159,8 @@ class _Server:
         has_quota = self._call("GET", f"/v1/pools/{lease.pool}?cells=false", PoolView).has_quota
         requests: jobs.Items = {pool: str(len(lease.cells))} if has_quota else {}
         if lease.keep or lease.state == "booked":
+            if lease.owner != job.owner:
+                raise Refused(f"the lease {lease_id} is {lease.owner}'s")
             self._require_turns(names, lease_id)
         if (lease.keep or lease.was_booked or lease.state == "booked") and self._can_take_turns:
             requests |= self._turn_requests(pool, lease_id, if_in_doubt=True)

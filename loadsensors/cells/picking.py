@@ -9,6 +9,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from operator import or_
+from urllib.parse import unquote
+
+from msgspec.structs import replace
 
 from loadsensors.cells import conditions
 from loadsensors.cells.model import Ask
@@ -141,6 +144,7 @@ class Layout:
     def _wish(self, ask: Ask) -> Wish:
         if [ask.count, ask.ids, ask.set].count(None) != 2:
             raise Refused("ask for one of: a count, ids, or a set")
+        ask = replace(ask, where={key: self._unescaped(key, v) for key, v in ask.where.items()})
         eligible = self._matching(ask.where)
         where = "".join(f" with {each}" for each in conditions.spell(ask.where))
         contiguous = self.pool.contiguous or ask.contiguous
@@ -201,6 +205,13 @@ class Layout:
             names = excerpt(", ".join(self._sets))
             raise Refused(f"the pool {self.name} is leased only in these sets: {names}")
         return exact
+
+    def _unescaped(self, key: str, value: str) -> str:
+        """As the user meant it, for messages and for the site's `offers`."""
+        values = self._having.get(key, {})
+        if value in values:
+            return value
+        return unquote(value) if unquote(value) in values else value.replace("%3A", ":")
 
     def _matching(self, where: dict[str, str]) -> int:
         eligible = self.all

@@ -50,7 +50,15 @@ def adopt(jobs: Sequence[ActiveJob], consumables: Collection[str], records: Reco
                 known = details.get(job.number)
                 asks = name in (job.requested or consumables)
                 share = known.share(name, job) if known else requests.Share(asks)
-                record.adopted[name] = max(share.amount, not share.is_whole)
+                record.adopted[name] = max(int(share.amount), int(not share.is_whole))
+
+
+def disown(job: ActiveJob, records: Records) -> None:
+    """A job whose prolog calls us is no older job, even if a site's wrapper hides our name."""
+    record = None if job.is_parallel_task or job.has_run else records.of(job)
+    if record and record.adopted and not record.booked:
+        with records.editing(job) as own:
+            own.adopted, own.is_complete = {}, False
 
 
 def place(
@@ -79,8 +87,10 @@ def _its_items(
     shown = [item for item in unheld if item.key in named or item in used]
     if len(shown) == amount:
         return shown
-    # A job that sees more than it asked for has those that it uses.
-    return used[:amount] if len(used) >= amount else None
+    # A job that sees more than it asked for has those that it uses. But one that uses another
+    # than it was given, as a stray context on the first GPU, may yet take its own.
+    is_astray = named and not {item.key for item in used} <= named
+    return used[:amount] if len(used) >= amount and not is_astray else None
 
 
 def _without_hooks(folder: Path, consumables: Collection[str]) -> tuple[ActiveJob | None, set[str]]:
@@ -92,9 +102,9 @@ def _without_hooks(folder: Path, consumables: Collection[str]) -> tuple[ActiveJo
         if not known and "loadsensors-prolog" in prolog:
             return None, set()
         names = set(consumables).difference(known[1].split(":") if known else ())
-        return (
-            job if names and job.has_run and processes.start_time(job.shepherd) else None
-        ), names
+        # The site's own prolog may have picked for a job that is still in it. Ours will claim.
+        has_begun = job.has_run or not known
+        return (job if names and has_begun and processes.start_time(job.shepherd) else None), names
     for task in _shepherds(folder):
         if "loadsensors-starter" not in task.config.get("starter_method", ""):
             slots = task.config.get("host_slots", "")

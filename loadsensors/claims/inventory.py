@@ -215,6 +215,7 @@ class Inventory(Probe, Claimer):
             spool, names = job.spool.job_folder.parent, self.consumables
             if older := adoption.unknown_jobs(spool, names, self._records):
                 adoption.adopt(older, names, self._records)
+            adoption.disown(job.spool, self._records)
             record = self._records.of(job.spool)
             if not record or {*record.booked, *record.adopted}.isdisjoint(names):
                 verdicts = self._after_placing(self.survey())

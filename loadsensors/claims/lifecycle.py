@@ -20,6 +20,7 @@ from loadsensors.errors import Error, describe
 from loadsensors.gridengine.spool import ActiveJob
 from loadsensors.gridengine.wire import granted_variable
 from loadsensors.runtime import logs
+from loadsensors.text import decode
 
 GRANTED = granted_variable("")
 ROCM_VARIABLES = "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
@@ -74,6 +75,12 @@ def restore_variables(job: ActiveJob, host_dir: Path) -> None:
         job.leave_note("site-variables", lines.encode(errors="replace"))
     if any(now.get(name) != value for name, value in ours.items()):
         job.export(ours)
+
+
+def restore_sites_variables(job: ActiveJob) -> None:
+    """Before the site's epilog, which may look for its locks in the job's `environment` file."""
+    if lines := decode(job.note("site-variables") or b"").splitlines():
+        job.replace_variables(dict(line.partition("=")[::2] for line in lines))
 
 
 def end(

@@ -151,6 +151,14 @@ class ActiveJob:
         if self.is_login:
             self.leave_note("variables", lines.encode())  # For the login script.
 
+    def replace_variables(self, variables: Mapping[str, str]) -> None:
+        """Leaves one line for each. Only after the job, since a reader may see half the file."""
+        path, starts = self.folder / "environment", tuple(f"{name}=".encode() for name in variables)
+        lines = [line for line in path.read_bytes().splitlines(True) if not line.startswith(starts)]
+        with files.as_owner_of(path):
+            path.write_bytes(b"".join(lines))
+        self.export(variables)
+
     def note_path(self, name: str) -> Path:
         return self.job_folder / f"loadsensors.{name}"
 

@@ -31,7 +31,7 @@ Answer = tuple[int, str]
 class Hook(NamedTuple):
     """What a launcher says."""
 
-    #: `prolog`, `after-prolog`, `epilog` or `task`.
+    #: `prolog`, `after-prolog`, `before-epilog`, `epilog` or `task`.
     name: str
     host: str
     run_dir: str
@@ -67,6 +67,7 @@ def run(hook: Hook, services_config: Config | None = None) -> Answer:
     work = {
         "prolog": _prolog,
         "after-prolog": _after_sites_prolog,
+        "before-epilog": _before_sites_epilog,
         "epilog": _epilog,
         "task": _task_without_service,
     }[hook.name]
@@ -153,6 +154,11 @@ def _start(job: Job, claimers: list[Claimer], host_dir: Path) -> lifecycle.Start
 
 def _after_sites_prolog(hook: Hook, spool: ActiveJob, _: Config | None) -> str:
     lifecycle.restore_variables(spool, hook.host_dir)
+    return ""
+
+
+def _before_sites_epilog(_: Hook, spool: ActiveJob, __: Config | None) -> str:
+    lifecycle.restore_sites_variables(spool)
     return ""
 
 

@@ -96,6 +96,9 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
         Literal["index", "uuid"] | None,
         Doc("How CUDA_VISIBLE_DEVICES names them. Default: index with a fence, else uuid."),
     ] = None
+    export: Annotated[
+        str | None, Doc("One more variable with the same value, such as SGE_GPU, for old scripts.")
+    ] = None
     busy_memory: Annotated[
         Size, Doc("A GPU with more than this in use is busy, even if it shows no process.")
     ] = GIB
@@ -155,9 +158,11 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
         super().check()
         if self.push and not self.assign:
             raise OptionError("push", "needs `assign`, to tell jobs' GPUs from outside use")
-        for option in ("fence", "visible_as", "shares", "idle_after"):
+        for option in ("fence", "visible_as", "export", "shares", "idle_after"):
             if getattr(self, option) and not self.assign:
                 raise OptionError(option, "needs `assign`")
+        if self.export and not re.fullmatch(r"[A-Za-z_]\w*", self.export, re.ASCII):
+            raise OptionError("export", "expected the name of a variable, without a $")
         if self.shares == 1 or self.shares > MOST_SHARES:
             raise OptionError("shares", f"expected 2 to {MOST_SHARES}")
         for key, pattern in self.models.items():
@@ -287,7 +292,8 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
     def variables(self, given: Sequence[Item]) -> dict[str, str]:
         by_index = self.visible_as == "index" if self.visible_as else self.fence
         devices = _devices_of(given)
-        return visibility.variables(devices, self._devices, by_index=by_index, fenced=self.fence)
+        own = visibility.variables(devices, self._devices, by_index=by_index, fenced=self.fence)
+        return own | ({self.export: own["CUDA_VISIBLE_DEVICES"]} if self.export else {})
 
     def judge(self, item: Item, holder: Holder | None, mark: Outage | None) -> Verdict:
         verdict = super().judge(item, holder, mark)

@@ -3,10 +3,13 @@
 import time
 from datetime import datetime
 
+#: In the year 9999, where dates end. A job's `h_rt` can reach further.
+LATEST = 253_400_000_000
+
 
 def when(seconds: float) -> str:
     """With its date, unless that is today."""
-    moment = datetime.fromtimestamp(seconds).astimezone()
+    moment = datetime.fromtimestamp(min(seconds, LATEST)).astimezone()
     is_today = moment.date() == datetime.now(moment.tzinfo).date()
     return moment.strftime("%H:%M %Z" if is_today else "%Y-%m-%d %H:%M %Z")
 

@@ -7,7 +7,7 @@ from loadsensors.cells.jobs import PoolNames
 from loadsensors.claims import Inventory
 from loadsensors.config.model import Config
 from loadsensors.errors import Error
-from loadsensors.gridengine import client, consumables, parallel, patterns, qhost, wire
+from loadsensors.gridengine import client, consumables, packed, parallel, patterns, qhost, wire
 from loadsensors.gridengine.qstat import Row
 from loadsensors.gridengine.requests import PER_HOST, PER_JOB, JobDetails, Request
 from loadsensors.gridengine.wire import GLOBAL
@@ -16,6 +16,7 @@ from loadsensors.readings import BOOL, DOUBLE, INT, MEMORY, Complex, ValueType
 from loadsensors.sampler.report import pusher_complex
 from loadsensors.text import excerpt, plural, ranges
 from loadsensors.text.units import format_size, parse_truth
+from loadsensors.why import gpu_kinds
 from loadsensors.why import hosts as why_hosts
 
 _RELATIONS = {
@@ -43,6 +44,9 @@ class Inquiry:
         names += [f"{p.name}{end}" for p, _ in self._asked for end in ("_trouble", "_troubles")]
         names += [PoolNames(pool).host for pool in self._pools]
         names += [pusher_complex(probe.name).name for probe, _ in self._asked if probe.push]
+        names += [
+            c.name for p, _ in self._asked if p.kind == "gpu" for c in packed.complexes(p.name)
+        ]
         found = qhost.values([*why_hosts.NAMES, *names])
         self._global = found.pop(GLOBAL).values
         self._hosts = {name: host for name, host in found.items() if self._may_use(name, host)}
@@ -140,6 +144,11 @@ class Inquiry:
                 return
         values = {at: h.values[name] for at, h in self._hosts.items() if h.up and name in h.values}
         able = {at for at, value in values.items() if _meets(request, complex, value)}
+        is_kind = probe.kind == "gpu" and name in (f"{probe.name}_model", f"{probe.name}_mem")
+        if is_kind and (line := self._kind_of_gpu(probe, asked, is_on_offer=bool(able))):
+            self._able.append(set())
+            yield line
+            return
         times, shares = self._times(request), [0]
         if able and complex.consumable and times > 1 and request.amount:
             shares = [int(_amount(values[at], complex) // request.amount) for at in able]
@@ -172,6 +181,16 @@ class Inquiry:
         for at, host in self._hosts.items() if not able or self._slots > 1 else ():
             if host.values.get(f"{probe.name}_troubles", "0") != "0":
                 yield f"On {at}: {host.values.get(f'{probe.name}_trouble')}"
+
+    def _kind_of_gpu(self, probe: Probe, asked: str, is_on_offer: bool) -> str | None:
+        if not (fitting := gpu_kinds.fitting(probe.name, self._job.requests, self._hosts)):
+            return None
+        count, most = self._job.requests.get(probe.name), max(fitting.values())
+        if count and count.amount > most:
+            self.cannot_start = True
+            return f"{asked}: no host has more than {most} such GPUs, so it cannot start."
+        busy = f"{asked}: {ranges.fold(fitting)} has such GPUs, but too few of them are free."
+        return None if is_on_offer else busy
 
     def _too_large(self, complex: Complex, request: Request) -> Iterator[str]:
         """For a request that counts for each slot."""

@@ -276,3 +276,18 @@ def test_a_cell_with_its_own_gpu_scripts_goes_from_init_to_a_job(start_cluster):
         f"    1 job in the queue and 1 job in the recent accounting, such as {held} (alice): -l gpus=1.5\n"
     )
     assert site.runs("-l", "gpus=2", script="echo $SGE_HGR_gpus") == "0 1"
+
+
+def test_scripts_that_use_sge_gpu_or_an_rsmaps_ids_go_on_working():
+    prolog = Program("prolog", "/site/pick", "global", "echo SGE_GPU=$card")
+    probes, _ = proposed(cell_with(GPUS, node1="gpus=4"), programs=[prolog])
+    assert (probes["gpus"].export, probes["gpus"].visible_as) == ("SGE_GPU", "index")
+    probes, notes = proposed(cell_with("gpus g RSMAP <= YES JOB 0 0", node1="gpus=2(0 1)"))
+    assert not probes["gpus"].fence and "from SGE_HGR_gpus" in notes
+
+
+def test_mixed_gpus_get_their_models_as_a_comment():
+    gpus = [Device("0", model="NVIDIA A100-SXM4-40GB"), Device("1", model="NVIDIA H100")]
+    text, _ = compose(cell_with(), Host("master", gpus), [], [])
+    config = from_content(text.replace("# models:", "models:").encode(), Path("/config.yaml"))
+    assert config.probes["gpu"].models["h100"] == "NVIDIA_H100"

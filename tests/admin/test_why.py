@@ -17,7 +17,7 @@ def why(site, job):
 
 def test_each_kind_of_request_is_explained(start_cluster):
     site = start_cluster()
-    site.add_gpus(node1=2)
+    site.add_gpus(node1=2)["node1"].gpus[1].set(model="NVIDIA L4")
     site.add_pe("smp", "$pe_slots")
     site.setup("""
         probes:
@@ -47,6 +47,8 @@ def test_each_kind_of_request_is_explained(start_cluster):
         ("-l gpu=1 -q all.q@node2", "gpu=1: no host has more than 0 in all"),
         ("-l left=100:00:00", "no host has that. There are: "),
         ("-l gpu=1,gpu_model=*H100*", "gpu_model=*H100*: no host has that. There are: NVIDIA_A100"),
+        ("-l gpu=1,gpu_model=*L4", "node1 has such GPUs, but too few of them are free"),
+        ("-l gpu=2,gpu_model=*L4", "no host has more than 1 such GPUs, so it cannot start"),
         ("-l port=2", "port=2: no host has so much free", "`loadsensors devices`"),
         ("-l port=1,h=node1", "port=1: no host that the job may use reports port."),
         ("-l space=2G", "space=2G: no host has so much free. The most is 1"),

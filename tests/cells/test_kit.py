@@ -110,12 +110,21 @@ def test_busy(cells): pass
 @pytest.mark.cells(cuont=1)
 def test_typo(cells): pass
 
+def test_unmarked(module_cells): pass
+
+@pytest.mark.cells(ids="c4", scope="package")
+def test_first(cells): pass
+
+@pytest.mark.cells(ids="c[3-4]")
+def test_overlap(cells): pass
+
 def test_lost(cells):
     from loadsensors.cells.client import Client
     Client().release(cells.id)
 """
     printed = run_pytest(tmp_path, server, tests)
-    assert "3 errors" in printed and "takes only count" in printed and "LeaseLost" in printed
+    assert "module_cells needs a marker" in printed and "holds c4 in a wider scope" in printed
+    assert "5 errors" in printed and "takes only count" in printed and "LeaseLost" in printed
     assert re.search("c1 is leased to .* Wait with --cells-wait", printed)
     assert "--cells-wait: expected" in run_pytest(tmp_path, server, tests, "--cells-wait", "soon")
 

@@ -231,4 +231,4 @@ def test_a_job_goes_on_without_a_colon_in_its_request(written, passed_on):
     )
     jobs.rewrite("cells", MIXED, hard, False, server)
     assert hard["cells_where"] == passed_on
-    assert MIXED.wish(jobs.asked_in(jobs.PoolNames("cells"), hard)).eligible == asks[0].eligible
+    assert MIXED.wish(jobs.asked_in(jobs.PoolNames("cells"), hard)) == asks[0]

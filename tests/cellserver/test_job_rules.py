@@ -26,6 +26,8 @@ from loadsensors.cellserver.leases.tasks import LeaseTasks
 from loadsensors.errors import Busy, Refused
 from loadsensors.gridengine.qstat import Row
 from loadsensors.gridengine.requests import Request
+from loadsensors.text.moments import when
+from loadsensors.why.cells import situations
 from tests.support.jobs import details_of, snapshot_of
 
 FIRST, SECOND = (Attempt("node1", f"{pid}.1", "/spool/7.1", 100) for pid in (10, 20))
@@ -273,3 +275,26 @@ def test_a_job_on_a_lease_that_leaves_its_turn_unused_lets_only_other_kinds_pass
         turns.follow(waiting)
         called += [job.number for job in turns.called(waiting)]
     assert called == [0, 0, 2, 2, 0]
+
+
+def test_a_limit_of_thousands_of_years_is_no_limit(server):
+    server.claim(FIRST, ANY | {"h_rt": 99999999 * 3600})
+    assert "without a time limit" in situations(server.pool, server.pool.layout.mask(["c1"]))
+    assert when(1e12).startswith("9999-")
+
+
+def test_its_owners_jobs_keep_off_a_booking_that_is_due(server):
+    now, wish = server.rules.now(), server.pool.layout.wish(Ask(ids=("c1",)))
+    bookings.book(server.rules, server.pool, wish, terms("alice", 3600), now + 60)
+    place = server.parking.place_for(server.pool, wish, details_of(ANY), "7")
+    assert place.best(server.pool.free)
+    server.pool.now = lambda: now + 61
+    assert not place.best(server.pool.free)
+
+
+def test_a_job_that_is_older_than_a_quota_still_gets_its_kept_lease(server):
+    lease = server.rules.take(server.pool, server.pool.free, replace(terms("alice", 60), keep=True))
+    server.pool.has_quota = True
+    details = details_of({"cells_host": 1}, marks={"LOADSENSORS_ASK_cells": f"lease:{lease.id}"})
+    details.scoped_requests.append(("cells_turn", Request(turn_request(7), 0, "0")))
+    assert asyncio.run(server.jobs.claim("7.1", FIRST, details))[0].id == lease.id

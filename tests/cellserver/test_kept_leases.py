@@ -33,6 +33,7 @@ def reserve(site, *arguments, user="alice"):
 def test_jobs_and_tasks_take_turns_on_a_kept_lease_which_outlives_them(site):
     site.add_pool(f"{POOL}, keep_failed: 1h")
     holders, lease = Holders(site), reserve(site, "--ids", "c1+c2", "--keep", "--for", "8h")
+    assert "is alice's" in refusal(site, "-l", f"cells_lease={lease}", user="bob")
     on_lease, work = ("-l", f"cells_lease={lease}"), f"{holders.hold} 0.3"
     jobs = {
         site.submit(f"{work}; exit 1", *on_lease): (1, ["c1", "c2"]),
@@ -43,7 +44,8 @@ def test_jobs_and_tasks_take_turns_on_a_kept_lease_which_outlives_them(site):
     holders.check_each_ran_once(jobs)
     assert holders.overlaps() == [] and not any(map(site.output, jobs))
     uses = site.cells.history(ids="c1").uses
-    assert [use.job for use in uses if use.job] == ["1.1", "2.1", "2.2", "2.3", "3.1"]
+    in_order = [f"{job}.{n + 1}" for job, (tasks, _) in jobs.items() for n in range(tasks)]
+    assert [use.job for use in uses if use.job] == in_order
     assert site.cells.lease(lease).expires > time.time() + 7 * 3600
 
     running = site.submit(HOLD, *on_lease)
@@ -77,7 +79,9 @@ def test_a_job_waits_for_its_owners_booking_and_not_behind_it(site):
     site.run("qdel", deleted)
     assert "serves one job" in refusal(site, "-t", "1-2", "-l", f"cells_lease={for_one_job}")
     assert [given(site, job) for job in (before, named, after)] == ["c1", "c3", "c2"]
-    assert site.runs("-l", "cells_ids=c1", script=SHOW) == "c1"
+    give_back = f"{site.programs}/loadsensors cells release $LOADSENSORS_LEASE"
+    early = f"{give_back} --ids c1 && {give_back} && {SHOW}"
+    assert site.runs("-l", "cells_ids=c1", script=early) == "c1"
     wait_for(lambda: [lease.id for lease in site.cells.pool().leases] == [booking])
     assert site.state(other) == "qw" and "waits" not in "".join(map(site.output, range(1, 6)))
 

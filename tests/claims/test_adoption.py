@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from loadsensors.claims import Busy
+from loadsensors.claims import Busy, Item, adoption
 from loadsensors.gridengine import requests
 from loadsensors.testing import Host, make_probe
 from tests.support.jobs import details_of
@@ -50,3 +50,27 @@ def test_the_tasks_of_an_older_parallel_job_are_adopted_on_a_slave_host(
     details = details_of({"port": 1}, 70, counted=requests.PER_SLOT)
     monkeypatch.setattr(requests, "of_jobs", lambda *_, **__: {70: details})
     assert host.start(port=2)["PORTS"] == "p3,p4"
+
+
+def test_a_job_that_is_still_in_the_sites_prolog_is_adopted(host, tmp_path):
+    run_older_job(folder := tmp_path / "active_jobs/70.1", "PORTS=p1,p2\n", "/site/pick")
+    (folder / "job_pid").unlink()
+    assert host.start(port=1)["PORTS"] == "p3"
+
+
+@pytest.mark.parametrize("known", [{70: details_of({"port": 0.5}, 70)}, {}])
+def test_half_an_item_or_a_forgotten_job_counts_as_one(host, tmp_path, monkeypatch, known):
+    monkeypatch.setattr(requests, "of_jobs", lambda *_, **__: known)
+    run_older_job(tmp_path / "active_jobs/70.1", "PORTS=p1\n")
+    assert host.start(port=1)["PORTS"] == "p2"
+
+
+def test_a_job_that_uses_another_item_than_its_variables_name_may_have_either():
+    first, second = items = [Item("0", key="a"), Item("1", key="b")]
+    assert adoption._its_items(1, items, {"b"}, [first]) is None
+    assert adoption._its_items(1, items, {"a", "b"}, [second]) == [second]
+
+
+def test_a_job_whose_prolog_wraps_ours_is_given_its_items(host, monkeypatch):
+    monkeypatch.setattr(adoption, "_prolog_in", lambda *_: "/site/wrapper")
+    assert host.start(port=1)["PORTS"] == "p1"

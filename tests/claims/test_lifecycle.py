@@ -57,7 +57,10 @@ class Node1:
         shepherd = self.popen("sh", "-c", SHEPHERD, "sh", *sorted(self.folder.glob("x?")), **pipes)
         self.shepherds[number] = shepherd
         starter = "starter_method=/bin/loadsensors-starter"
-        write(folder / "config", f"job_owner={getpass.getuser()}\nhost=node1\n{starter}\n")
+        write(
+            folder / "config",
+            f"prolog=loadsensors-prolog\njob_owner={getpass.getuser()}\nhost=node1\n{starter}\n",
+        )
         write(folder / "pid", shepherd.pid)
         (copies := self.folder / "spool/jobs/00/0000").mkdir(parents=True, exist_ok=True)
         packed = (f"\0\0\0\1{name}\0\0\0\0\0\1{n}\0" for name, n in requests.items())

@@ -23,7 +23,9 @@ def test_running_jobs_keep_their_gpus_and_new_jobs_get_our_variables(start_clust
             echo CUDA_VISIBLE_DEVICES=$card >>$SGE_JOB_SPOOL_DIR/environment; exit 0
         done
         """
-    unlock = script(site.dir / "unlock", f"rmdir {site.home}/taken.$CUDA_VISIBLE_DEVICES")
+    in_file = "$(sed -n s/^CUDA_VISIBLE_DEVICES=//p $SGE_JOB_SPOOL_DIR/environment)"
+    unlock = f'[ "{in_file}" = $CUDA_VISIBLE_DEVICES ] && rmdir {site.home}/taken.{in_file}; true'
+    unlock = script(site.dir / "unlock", unlock)
     site.set_global(
         prolog=f"sgeadmin@{script(site.dir / 'pick', pick)}", epilog=f"sgeadmin@{unlock}"
     )
@@ -34,15 +36,16 @@ def test_running_jobs_keep_their_gpus_and_new_jobs_get_our_variables(start_clust
         rows = json.loads(site.loadsensors("gpus", "--json", host="node1").stdout)
         return [row["job"] or row["state"] for row in rows]
 
-    site.setup("probes: {gpus: {kind: gpu}}")
+    site.setup("probes: {gpus: {kind: gpu, export: SGE_GPU}}")
     wait_for(lambda: holders() == ["busy", "busy", "busy", f"{picked}.1"], 40)
     site.wait_for_values(gpus_free="0")
     assert "started before setup" in site.load_values("node1")["gpus_trouble"]
+    assert "nothing is broken" in site.loadsensors("doctor", check=False).stdout
     gpus[0].start_process(pid)
     wait_for(lambda: holders() == [f"{unknown}.1", "free", "free", f"{picked}.1"], 40)
 
-    given = site.runs("-pe", "omp", "4", "-l", "gpus=0.25", script=SHOW)
-    assert given.endswith(f"[{gpus[1].uuid}] [1]")
+    given = site.runs("-pe", "omp", "4", "-l", "gpus=0.25", script=f"{SHOW} $SGE_GPU")
+    assert given.endswith(f"[{gpus[1].uuid}] [1] {gpus[1].uuid}")
     assert [path.name for path in site.home.glob("taken.*")] == ["taken.3"]
     wait_for(lambda: "0 problems" in site.loadsensors("doctor", check=False).stdout, 40)
     site.run("qdel", picked)

@@ -59,6 +59,14 @@ def reports(checkup: Checkup) -> Iterator[Finding]:
             yield Finding(f"{closed}failing: {reason}", cure, (host,))
 
 
+#: By words in a trouble. For these, nothing is wrong with the hardware.
+CURES = {
+    "started before setup": "wait until that job uses its own or ends; nothing is broken",
+    "idle for over": "ask the job's owner, unless the job is suspended",
+    "more than its share": "ask the job's owner to ask for more shares",
+}
+
+
 def prologs(checkup: Checkup) -> Iterator[Finding]:
     minutes = format_duration(failed_starts.LIFETIME)
     cure = f"fix that; this goes once the job starts there, or {minutes} after its last try"
@@ -72,7 +80,8 @@ def troubles(checkup: Checkup) -> Iterator[Finding]:
         for host in checkup.cluster.exec_hosts:
             trouble = checkup.reported(host, f"{probe.name}_trouble")
             if trouble and checkup.reported(host, f"{probe.name}_troubles") != "0":
-                yield Finding(trouble, probe.cure, (host,))
+                cures = (cure for words, cure in CURES.items() if words in trouble)
+                yield Finding(trouble, next(cures, probe.cure), (host,))
 
 
 def fences(checkup: Checkup) -> Iterator[Finding]:

@@ -9,6 +9,7 @@ from loadsensors.admin.proposal import abilities, draft
 from loadsensors.admin.proposal.cell import Cell, Resource
 from loadsensors.admin.proposal.draft import Setting
 from loadsensors.admin.proposal.host import Host
+from loadsensors.gpus.fitness import model_of
 from loadsensors.gridengine import resource_maps
 from loadsensors.gridengine.hosts import HostIndex
 from loadsensors.gridengine.layout import amount
@@ -54,6 +55,13 @@ def probes(cell: Cell, host: Host, *, is_amd: bool = False) -> Iterator[Setting]
         setting = _sites_probe(resource, [each.name for each in rivals], cell, host)
         setting.off = _doubt(resource, cell, host, is_amd)
         yield setting
+
+
+def keep_sge_gpu(probe: Setting) -> None:
+    assert isinstance(probe.value, list)
+    if all(option.key != "assign" for option in probe.value):
+        why = "Your scripts have SGE_GPU, so jobs go on finding their GPUs' numbers there."
+        draft.add(probe, Setting("export", "SGE_GPU", [why]), Setting("visible_as", "index"))
 
 
 def _counts(cell: Cell) -> list[Resource]:
@@ -113,6 +121,12 @@ def _sites_probe(resource: Resource, rivals: list[str], cell: Cell, host: Host) 
         rivals = [*rivals, f"the default {resource.default} of {name}"]
     is_limited = 0 < _booked_here(resource, cell, host) < _cards(host)
     _add_hooks(setting, name, rivals, hosts or set(cell.exec_hosts), cell, host, is_limited)
+    for option in setting.value if isinstance(setting.value, list) else ():
+        if option.key == "fence" and resource.type == resource_maps.TYPE:
+            option.off = option.off or (
+                "Left out, since CUDA numbers a fenced job's GPUs from 0. That would break a "
+                f"script which sets CUDA_VISIBLE_DEVICES from SGE_HGR_{name}."
+            )
     return setting
 
 
@@ -129,6 +143,16 @@ def _add_hooks(
     if profiles := sorted({gpu.profile for gpu in host.gpus if gpu.profile}):
         asked = f"{name}_{profiles[0].replace('+', '_')}"
         draft.add(setting, Setting("mig", tuple(profiles), [f"qsub -l {asked}=1"]))
+    if (
+        len(models := sorted({model_of(gpu) for gpu in host.gpus if gpu.model and not gpu.profile}))
+        > 1
+    ):
+        keys = {re.sub(r"\W+", "_", each.removeprefix("NVIDIA_")).lower(): each for each in models}
+        why = (
+            f"{host.name} has mixed GPUs. With this, a job that asks for one model waits in the "
+            "queue, and is not requeued. It is left out, since it needs a server JSV."
+        )
+        draft.add(setting, Setting("models", keys, off=why))
     fence, push = abilities.fence(cell, host, hosts), abilities.push(cell, host)
     if is_limited:
         push.off = f"Left out, since it would offer the GPUs that you keep back on {host.name}."

@@ -51,6 +51,8 @@ def propose(qlicserver_config: Path | None = None) -> Proposal:
 def compose(cell: Cell, host: Host, programs: list[Program], more: list[Setting]) -> Proposal:
     is_amd = any(each.is_for_amd for each in programs)
     for_gpus = list(gpus.probes(cell, host, is_amd=is_amd))
+    for probe in for_gpus if any("SGE_GPU" in each.text for each in programs) else ():
+        gpus.keep_sge_gpu(probe)
     probes = [*for_gpus, *storage.probes(cell, host), *more]
     for at, probe in enumerate(probes):
         probe.off = probe.off or _obstacle(probes[: at + 1], cell)
@@ -68,7 +70,9 @@ def compose(cell: Cell, host: Host, programs: list[Program], more: list[Setting]
 def _choices(probe: Setting) -> Iterator[str]:
     """What the administrator must decide or do."""
     for option in probe.value if isinstance(probe.value, list) else ():
-        if option.key in ("assign", "fence", "push") and (option.off or option.comments):
+        if option.key in ("assign", "export", "models", "fence", "push") and (
+            option.off or option.comments
+        ):
             yield f"{probe.key}.{option.key}: {option.off or ' '.join(option.comments)}"
 
 

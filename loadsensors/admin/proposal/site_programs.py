@@ -45,7 +45,12 @@ class Program:
     def describe(self, *, gpus_are_ours: bool) -> str:
         """`gpus_are_ours` if the config hands out GPUs."""
         what = f"The {self.role} {excerpt(self.command)} ({self.place})"
-        then = "Take it out after setup" if gpus_are_ours else "Keep it until we hand out the GPUs"
+        # We can overrule a prolog's variables, but neither a starter's nor a device's mode.
+        is_in_the_way = self.role == "starter" or (
+            self.role == "prolog" and "/dev/nvidia" in self.text
+        )
+        then = f"Take it out {'before' if is_in_the_way else 'after'} setup"
+        then = then if gpus_are_ours else "Keep it until we hand out the GPUs"
         if self.fault:
             return (
                 f"{what} stays. It cannot be read here, so see whether it picks GPUs: {self.fault}"

@@ -77,8 +77,9 @@ class JobLeases:
     def _as_given(self, lease: Lease, details: JobDetails) -> Lease:
         """Of a booking that it has borrowed, a job gets only the cells that it named."""
         pool = self._rules.pool(lease.pool)
-        if lease.is_lent and (ask := jobs.wanted(pool.name, pool.settings, details)):
-            return replace(lease, cells=lending.named(pool, ask) or lease.cells)
+        ask = jobs.wanted(pool.name, pool.settings, details) if lease.is_lent else None
+        if ask and (cells := lending.named(pool, ask)):
+            return replace(lease, id=lease.id + lending.LOAN, cells=cells)
         return lease
 
     def release(self, job: str, ending: Ending, deleted: bool = False) -> None:
@@ -221,7 +222,9 @@ class JobLeases:
         if booked := lending.booked_against(pool, lease, (run.until or inf) - run.at):
             raise Refused(booked)
         is_uncounted = pool.has_quota and run.count < len(lease.cells)
-        if is_uncounted and PoolNames(pool.name).note in details.marks:
+        # A job that still takes turns is as the JSV left it, and only older than the quota.
+        is_altered = not jobs.takes_turns(pool.name, details)
+        if is_uncounted and is_altered and PoolNames(pool.name).note in details.marks:
             raise Refused(f"its -l list must keep {pool.name}={len(lease.cells)}, for the quotas")
         event = Event.BORROWED if lease.keep else Event.CLAIMED
         run = replace(run, reserved=True, borrowed=lease.keep)

@@ -7,7 +7,7 @@ from math import inf
 
 from loadsensors.cells.model import Waiting
 from loadsensors.cellserver.jobs import lending
-from loadsensors.cellserver.jobs.unused_turns import LONGEST_TURN
+from loadsensors.cellserver.jobs.unused_turns import LONGEST_TURN, REST
 from loadsensors.cellserver.leases.pool_state import PoolState
 from loadsensors.cellserver.leases.rules import LeaseRules
 from loadsensors.text import ranges
@@ -51,6 +51,10 @@ class LeaseTurns:
         for job in sorted(borrowers, key=self._order):
             lease = self._rules.leases.get(job.lease)
             if not lease or lease.job or job.lease in firsts or not job.can_start:
+                continue
+            # What such a job asks of the scheduler is on offer to other jobs too, during its turn.
+            since_passed = self._rules.now() - self._passed_at.get((job.lease, job.kind), -inf)
+            if job.count and since_passed < REST and not job.is_starting:
                 continue
             if not lending.obstacle(self._pool, lease, job.cells, job.seconds):
                 firsts[job.lease] = job

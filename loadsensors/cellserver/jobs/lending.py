@@ -13,6 +13,10 @@ from loadsensors.gridengine.requests import JobDetails
 from loadsensors.text import ranges
 from loadsensors.text.moments import when
 
+#: A job that has not named the booking which it borrows gets the booking's id with this suffix.
+#: So a script that releases `$LOADSENSORS_LEASE` does not end its owner's booking.
+LOAN = ".loan"
+
 
 def owned(rules: LeaseRules, pool: PoolState, owner: str, lease_id: str) -> Lease:
     """The lease or booking that a job names. Raises Refused if the job can never have it."""

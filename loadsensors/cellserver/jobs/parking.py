@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from loadsensors.cells import jobs
 from loadsensors.cells.model import Ask
 from loadsensors.cells.picking import Wish
-from loadsensors.cellserver.jobs import parked_life
+from loadsensors.cellserver.jobs import lending, parked_life
 from loadsensors.cellserver.jobs.earmarks import Earmarks
 from loadsensors.cellserver.jobs.line_order import LineOrder
 from loadsensors.cellserver.jobs.parked_life import State
@@ -151,12 +151,21 @@ class Parking:
         for pool in self._earmarks:
             for job in pool.reserved_for_jobs().intersection(self.tasks(pool)):
                 self.has_got_cells(job)  # Perhaps before a restart.
+            for job in filter(self._has_booking, self.tasks(pool)):
+                self.has_got_cells(job)
             self._order_line(snapshot, pool)
             turns |= pool.in_turn()
         for spot in self._spots.values():
             has_turn = spot.place is None or spot.place in turns or spot.place.never
             spot.turn_since = (spot.turn_since or self._rules.now()) if has_turn else None
         return [job for job in list(self._spots) if self._is_due(job, snapshot)]
+
+    def _has_booking(self, job: str) -> bool:
+        """Whether its owner's booking of its cells has begun."""
+        spot, parked = self._spots[job], self._spots[job].parked
+        if not spot.pool or not spot.place or parked.reservation:
+            return False
+        return bool(lending.awaited(self._rules, spot.pool, parked.owner, parked.ask))
 
     async def lift(self, due: list[str]) -> None:
         spots = [self._spots[job] for job in due]

@@ -76,4 +76,5 @@ def _asked_by(names: PoolNames, reservation: Reservation) -> Ask | None:
         return Ask(ids=(ids,))
     if named_set := reservation.requests.get(names.set):
         return Ask(set=named_set)
-    return jobs.asked_in(names, reservation.requests)
+    one_cell = {names.pool: "1"} if names.where in reservation.requests else {}
+    return jobs.asked_in(names, one_cell | reservation.requests)

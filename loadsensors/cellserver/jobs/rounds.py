@@ -235,8 +235,11 @@ class Rounds:
             return False
         else:
             wish = pool.layout.wish(ask)
-            has_bookings = pool.calendar or any(lease.was_booked for lease in pool.leases())
-            if jobs.is_countable(pool.name, pool.settings, wish) and not has_bookings:
+            # The scheduler would give a counted job what we offer for the jobs on these leases.
+            lends = (each.was_booked or (each.keep and pool.has_quota) for each in pool.leases())
+            if jobs.is_countable(pool.name, pool.settings, wish) and not (
+                pool.calendar or any(lends)
+            ):
                 return False
             place = turns.arrive(arrival, wish)
 

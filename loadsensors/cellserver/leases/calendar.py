@@ -41,12 +41,15 @@ class Calendar:
         return self._bookings[booking_id][1] if booking_id in self._bookings else 0
 
     def during(self, start: float, end: float, cells: int = -1, but: str = "") -> list[Lease]:
-        """Those that have any of these cells at some time in between, `but` this user's own."""
+        """Those that have any of these cells at some time in between.
+
+        `but` leaves out this user's own, unless they are due or are advance reservations.
+        """
         return [
             booking
             for booking, own in self._bookings.values()
             if own & cells and booking.since < end and start < booking.latest_end
-            if booking.owner != but or booking.id.startswith(RESERVATION)
+            if booking.owner != but or booking.since <= start or booking.id.startswith(RESERVATION)
         ]
 
     def kept(self, start: float, end: float, but: str = "") -> int:

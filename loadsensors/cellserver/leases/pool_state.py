@@ -25,6 +25,9 @@ from loadsensors.cellserver.leases.line import Line, Place, Turn
 from loadsensors.cellserver.leases.refusals import Refusals
 from loadsensors.errors import Forbidden, Refused
 
+#: People write h_rt=99999:00:00 for "no limit".
+ENDLESS = 10 * 365 * 86400
+
 
 class PoolState:
     def __init__(
@@ -134,12 +137,12 @@ class PoolState:
 
     def longest_run(self, own_limit: float | None, queues: Collection[str] = ()) -> float:
         """Of a job: its own `h_rt`, or the longest of the queues that it may go to."""
-        if own_limit and own_limit < inf:
+        if own_limit and own_limit < ENDLESS:
             return own_limit
         patterns = [queue.partition("@")[0] or "*" for queue in queues] or ["*"]
         limits = self.queue_limits.items()
         own = (limit for name, limit in limits if any(fnmatchcase(name, p) for p in patterns))
-        return max(own, default=inf)
+        return longest if (longest := max(own, default=inf)) < ENDLESS else inf
 
     def default_seconds(self, user: str) -> float:
         term = None if self.is_exempt(user) else self.settings.limits.term

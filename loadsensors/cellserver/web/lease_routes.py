@@ -25,6 +25,7 @@ from loadsensors.cells.model import (
     Seconds,
     Transfer,
 )
+from loadsensors.cellserver.jobs.lending import LOAN
 from loadsensors.cellserver.leases import bookings, calendar, history
 from loadsensors.cellserver.leases.ledger import Retry
 from loadsensors.cellserver.leases.pool_state import PoolState
@@ -221,7 +222,11 @@ class LeaseRoutes:
         )
 
     async def _lease(self, request: web.Request) -> web.Response:
-        return _answer_with(self._rules.held_or_booked(request.match_info["lease"]))
+        return _answer_with(self._lease_of(request))
+
+    def _lease_of(self, request: web.Request) -> Lease:
+        lease = self._rules.held_or_booked(request.match_info["lease"].removesuffix(LOAN))
+        return replace(lease, id=request.match_info["lease"])
 
     async def _cells_file(self, request: web.Request) -> web.Response:
         lease = self._callers_lease(request, await self._callers.identify(request))
@@ -229,9 +234,7 @@ class LeaseRoutes:
         return answer(cells_file.CellsFile(cells_file.FORMAT, {lease.pool: given}))
 
     def _callers_lease(self, request: web.Request, caller: Caller) -> Lease:
-        caller.require_owner_or_manager(
-            lease := self._rules.held_or_booked(request.match_info["lease"])
-        )
+        caller.require_owner_or_manager(lease := self._lease_of(request))
         if lease.id.startswith(calendar.RESERVATION):
             raise Refused(f"{lease.id} is an advance reservation; end it with qrdel")
         return lease
@@ -242,11 +245,15 @@ class LeaseRoutes:
             raise Refused(
                 "a booking that has not begun cannot be renewed; release it, and book again"
             )
+        if lease.id.endswith(LOAN):
+            return _answer_with(lease)  # It lasts as long as its job.
         return _answer_with(self._rules.renew(lease, asked.seconds, by_manager=caller.is_manager))
 
     async def _transfer(self, request: web.Request) -> web.Response:
         caller, asked = await self._callers.identify(request), await body_of(request, Transfer)
         lease = self._callers_lease(request, caller)
+        if lease.id.endswith(LOAN):
+            raise Refused(f"the lease {lease.id} is Grid Engine's, and goes with its job")
         if not is_user(asked.user):
             raise Refused(f'there is no user "{excerpt(asked.user, 60)}" on the server\'s host')
         return _answer_with(self._rules.transfer(lease, asked.user, by_manager=caller.is_manager))
@@ -257,7 +264,7 @@ class LeaseRoutes:
         outcome = "released" if lease.owner == caller.name else f"released by {caller.name}"
         if lease.state == "booked":
             bookings.cancel(self._rules, lease, outcome, cells)
-        else:
+        elif not lease.id.endswith(LOAN):  # The cells of a loan are the booking's anyway.
             self._rules.release(lease, outcome, cells)
         return web.Response(status=204)
 
