@@ -47,6 +47,8 @@ class Complex:
     requestable: Literal["YES", "NO", "FORCED"] = "YES"
     #: How a request is compared with the value. The default is <= for numbers, else ==.
     relation: str | None = None
+    #: None keeps what the site has set.
+    urgency: int | None = None
     #: Its readings have `ids`, so a site may define it as an RSMAP.
     has_ids: bool = False
     #: Those ids count from 0, so their number tells them.

@@ -12,6 +12,7 @@ from loadsensors.admin.steps.capacities import Capacities
 from loadsensors.admin.steps.complexes import Complexes
 from loadsensors.admin.steps.hooks import Hooks
 from loadsensors.admin.steps.jsv import Jsv, JsvNotes
+from loadsensors.admin.steps.mailer import MailerNotes
 from loadsensors.admin.steps.pools import Pools
 from loadsensors.admin.steps.rights import Rights
 from loadsensors.admin.steps.scheduler import Scheduler
@@ -32,6 +33,7 @@ STEPS: tuple[type[Step], ...] = (
     Rights,
     Sensor,
     Hooks,
+    MailerNotes,
     StarterNotes,
     Starter,
     JsvNotes,

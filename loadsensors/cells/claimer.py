@@ -100,6 +100,7 @@ class CellClaimer(Claimer):
         transport = self.connect(HOOK_TIMEOUT, HOOK_PATIENCE)
         restarted = job.spool.environment().get(restarts.VARIABLE, "")
         query = f"restarted={quote(restarted[:1])}&wait={job.time_left:.0f}&file=true"
+        query += f"&queue={quote(job.spool.config.get('queue', ''))}"
         told = transport.call(
             "POST", f"/v1/jobs/{job.key}/claim?{query}", dict[str, str], _attempt(job)
         )

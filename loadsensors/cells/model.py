@@ -145,6 +145,8 @@ class JobRun(Struct, frozen=True):
     until: float | None = None
     #: The lease goes back to its owner when the job ends.
     borrowed: bool = False
+    project: str | None = None
+    queue: str | None = None
 
 
 class Lease(Struct, kw_only=True, frozen=True):

@@ -10,20 +10,20 @@ from dataclasses import field
 from functools import cached_property, partial
 from glob import glob
 from math import inf
-from typing import Annotated, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Annotated, ClassVar, TypeVar
 
 from msgspec.structs import replace
 
-from loadsensors.claims import adoption, choosing, failed_starts, items
+from loadsensors.claims import adoption, choosing, failed_starts, items, orders
 from loadsensors.claims.contract import LONGEST_WAIT, Claimer, Job, Needs, Stage
 from loadsensors.claims.counting import Counts
 from loadsensors.claims.health import Health
 from loadsensors.claims.items import Holder, Item, Outage, State, Verdict
 from loadsensors.claims.manifest import Manifest, ProbeEntry
-from loadsensors.claims.records import Record, Records
+from loadsensors.claims.records import ENDED, Record, Records
 from loadsensors.claims.turned_away import Note, Shortage, TurnedAway
 from loadsensors.errors import Error, ProbeError
-from loadsensors.gridengine import patterns, resource_maps
+from loadsensors.gridengine import packed, patterns, resource_maps
 from loadsensors.gridengine.hosts import short_name
 from loadsensors.gridengine.largest import LargestHosts
 from loadsensors.gridengine.pending import Pending, PendingJobs
@@ -34,6 +34,11 @@ from loadsensors.probes.base import Probe
 from loadsensors.readings import STRING, Complex, Fault, Per, Reading, counted_complexes
 from loadsensors.runtime import files
 from loadsensors.runtime.device_nodes import Node, Span, spans
+from loadsensors.usage.options import Recorded
+
+if TYPE_CHECKING:
+    from loadsensors.claims.housekeeping import Housekeeping
+    from loadsensors.usage.tally import Holding
 
 T = TypeVar("T")
 
@@ -45,14 +50,13 @@ PLACE_EVERY = 5.0
 _AWAY = State.OUTSIDE, State.SICK, State.DRAINED, State.UNKNOWN
 
 
-class Inventory(Probe, Claimer):
+class Inventory(Probe, Recorded, Claimer):
     health_file: ClassVar[str] = "device-health.json"
     cure: ClassVar[str] = (
         "see `loadsensors devices` there; end the process, or repair and resume it"
     )
     #: A cluster may well have none.
     is_optional: ClassVar[bool] = False
-    keeps_accounts: ClassVar[bool] = False
     same_on_all_hosts = (*Probe.same_on_all_hosts, "fence", "assign", "shares", "usage_dir")
 
     per: Annotated[Per, Doc("What a request counts for: each slot, the job, or each host.")] = (
@@ -63,6 +67,9 @@ class Inventory(Probe, Claimer):
     prolog_waits: Annotated[
         Duration, Doc("How long a job that finds too few free waits, before it is requeued.")
     ] = 45.0
+    end_leftovers_after: Annotated[
+        Duration | None, Doc("End what a finished job has left in its fence. Default: never.")
+    ] = None
 
     _verdicts: list[Verdict] | None = None
     #: Of the jobs that this host has turned away, and that still wait.
@@ -105,6 +112,23 @@ class Inventory(Probe, Claimer):
     def users_of(self, item: Item) -> list[int]:
         """The processes that use it, if the item shows them."""
         return []
+
+    def model_of(self, item: Item) -> str | None:
+        """What `usage` counts the item as. None leaves it out."""
+        return ""
+
+    def holdings(
+        self, verdicts: list[Verdict], holders: Mapping[str, Holder]
+    ) -> Iterator["Holding"]:
+        from loadsensors.claims import housekeeping
+
+        return housekeeping.holdings(self, verdicts, holders)
+
+    def obey(self, order: orders.Order) -> str:
+        """Runs in a child of the probe's process. Returns what was done."""
+        listed = (verdict.item for verdict in self._verdicts or ())
+        own = (item for item in listed if not item.parent or self.model_of(item) is not None)
+        return orders.drain_or_resume(order, {i.id: i.key for i in own if i.key}, self.health)
 
     def all_nodes(self) -> Iterable[Node]:
         return (node for item in self.items() for node in item.nodes)
@@ -157,6 +181,16 @@ class Inventory(Probe, Claimer):
     @cached_property
     def _records(self) -> Records:
         return Records(self.site.host_dir)
+
+    @cached_property
+    def housekeeping(self) -> "Housekeeping":
+        from loadsensors.claims.housekeeping import Housekeeping  # A prolog has no use for it.
+
+        return Housekeeping(self)
+
+    @property
+    def ended_folder(self) -> str:
+        return f"{ENDED}-{self.name}"
 
     @cached_property
     def turned_away(self) -> TurnedAway:
@@ -237,6 +271,8 @@ class Inventory(Probe, Claimer):
             self._placed_at = time.monotonic()
             with suppress(Error, OSError):  # The items then stay in doubt, and say why.
                 self._after_placing(self._verdicts)
+        if self.needs() and (self._verdicts or self.is_present()):
+            self.housekeeping.attend(self._verdicts, self._holders)
 
     def submit(self, submission: Submission) -> None:
         for name in submission.requests.keys() & set(self.consumables):
@@ -253,6 +289,7 @@ class Inventory(Probe, Claimer):
     ) -> None:
         given = [item for item in present if any(item in own for own in booked.values())]
         record.add(booked, present)
+        record.project = record.project or job.details().project or None
         if self.has_release:
             record.owed[self.name] = [item.id for item in given]
         for name, value in self.variables(given).items():  # Two probes may set one variable.
@@ -264,11 +301,18 @@ class Inventory(Probe, Claimer):
             record.variables[granted_variable(name)] = " ".join(site_ids or ids)
 
     def needs(self) -> Needs | None:
-        return Needs(gives=self.consumables, hosts=self.hosts, signs=self._all_signs)
+        return Needs(
+            gives=self.consumables,
+            hosts=self.hosts,
+            signs=self._all_signs,
+            complexes=(orders.complex_of(self.name),),
+        )
 
     def check(self) -> None:
         if self.scope != "host":
             raise OptionError("scope", "what it hands out belongs to a host")
+        if self.end_leftovers_after and not self.fence:
+            raise OptionError("end_leftovers_after", "needs `fence`, to know a job's processes")
         if self.prolog_waits > LONGEST_WAIT:
             raise OptionError("prolog_waits", f"must be {LONGEST_WAIT:.0f}s at most")
 
@@ -279,6 +323,9 @@ class Inventory(Probe, Claimer):
             Complex(f"{self.name}_trouble", STRING, requestable="NO"),
             Complex(f"{self.name}_troubles", requestable="NO"),
         ]
+
+    def undeclared(self, name: str) -> Complex | None:
+        return Complex(name, STRING) if name.startswith(packed.PREFIX) else None
 
     def sample(self) -> Sequence[Reading | Fault]:
         host_dir, earlier, self._verdicts = self.site.host_dir, self._verdicts, None
@@ -312,7 +359,7 @@ class Inventory(Probe, Claimer):
         )
         return [
             told(each) if isinstance(each, Reading) and each.capacity is not None else each
-            for each in self._readings
+            for each in (*self._readings, *self.housekeeping.receiver.readings())
         ]
 
     def warm_up(self) -> None:
@@ -388,7 +435,7 @@ class Inventory(Probe, Claimer):
 
     def host_troubles(self) -> Iterator[str]:
         """What an administrator should look at, beside single items."""
-        return filter(None, [self.health.problem])
+        return filter(None, [self.health.problem, self.housekeeping.recorder.problem])
 
     def readings(self, verdicts: list[Verdict]) -> Iterator[Reading | Fault]:
         for name in self.consumables:

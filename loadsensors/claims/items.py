@@ -55,6 +55,10 @@ class Holder(Struct, frozen=True):
     since: float = 0.0
     #: The keys of all that the host had then.
     beside: tuple[str, ...] = ()
+    project: str | None = None
+    queue: str | None = None
+    #: In execd's spool.
+    folder: str = ""
 
     def has(self, process: Process) -> bool:
         """Whether the process is the job's. Without a fence, an unknown process counts as its."""

@@ -8,7 +8,7 @@ import glob
 import os
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -30,7 +30,8 @@ from loadsensors.runtime.device_nodes import Node
 VERSION = 1
 #: As the first release named it, whose jobs and service may still run.
 FOLDER = "gpus"
-#: While this folder exists, the record of each job that ends is copied into it, for the accounting.
+#: The record of each job that ends is copied into each folder whose name starts so. Each probe
+#: that keeps accounts has one.
 ENDED = "ended"
 
 
@@ -63,12 +64,20 @@ class Record(Struct):
     is_complete: bool = True
     #: Of a job that started without our prolog: how many it has of each consumable.
     adopted: dict[str, int] = {}
+    project: str | None = None
+    #: None on a slave host.
+    queue: str | None = None
+    #: For the epilog's line: the path of a tally, and the job's GPUs in words.
+    summary: tuple[str, str] | None = None
 
     @classmethod
     def new(cls, job: ActiveJob) -> "Record":
         shepherd = None if job.is_parallel_task else processes.identity(job.shepherd)
         whose = job.key, job.owner, str(job.job_folder), processes.boot_id(), job.group, shepherd
-        return cls(VERSION, *whose, [], since=time.time(), is_complete=False)
+        record = cls(VERSION, *whose, [], since=time.time(), is_complete=False)
+        project, record.queue = job.config.get("acct_project", "none"), job.config.get("queue")
+        record.project = None if project == "none" else project
+        return record
 
     def add(self, booked: Mapping[str, Sequence[Item]], present: Iterable[Item]) -> None:
         given = {item.key or "": item for items in booked.values() for item in items}
@@ -88,9 +97,8 @@ class Record(Struct):
     def holder(self, key: str, survivors: tuple[Process, ...]) -> Holder:
         booked_as = tuple(name for name, keys in self.booked.items() if key in keys)
         fence, given_as = self.fence.name if self.fence else None, self.given_as.get(key)
-        return Holder(
-            self.job, self.owner, survivors, given_as, booked_as, fence, self.since, self.beside
-        )
+        whose = self.job, self.owner, survivors, given_as, booked_as, fence, self.since, self.beside
+        return Holder(*whose, self.project, self.queue, self.folder)
 
     def is_running(self) -> bool:
         if self.boot != processes.boot_id():
@@ -182,10 +190,9 @@ class Records:
         path, record = self._find(job)
         if not record:
             return
-        if record.keys and job.has_run:
+        for folder in self._folder.glob(f"{ENDED}*") if record.keys and job.has_run else ():
             with suppress(OSError):
-                content = msgspec.json.encode(record)
-                files.write_whole(self._folder / ENDED / path.name, content, durable=False)
+                files.write_whole(folder / path.name, msgspec.json.encode(record), durable=False)
         if record.fence:
             self._restore(job.job_folder.parent)
         else:
@@ -199,15 +206,17 @@ class Records:
                 self._sweep()
         earlier_releases.remove_empty_cgroups(self._host_dir)
 
-    def ended(self) -> dict[Path, tuple[Record, float]]:
+    def ended(self, folder: str) -> dict[Path, tuple[Record, float]]:
         """Each copy that an epilog has left, and when. Remove a copy once it is dealt with."""
-        paths = files.make_folder(self._folder / ENDED).glob("[!.]*")
+        paths = files.make_folder(self._folder / folder).glob("[!.]*")
         return {
             path: (found, path.stat().st_mtime) for path in paths if (found := self._read(path))
         }
 
-    def keep_no_ended(self) -> None:
-        shutil.rmtree(self._folder / ENDED, ignore_errors=True)
+    def keep_ended_in(self, folders: Collection[str]) -> None:
+        for folder in self._folder.glob(f"{ENDED}*"):
+            if folder.name not in folders:
+                shutil.rmtree(folder, ignore_errors=True)
 
     def _find(self, job: ActiveJob) -> tuple[Path, Record | None]:
         """A parallel job's tasks share what the prolog, or the first claim, has got on the host."""

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 #: Folding takes rich half a millisecond a row.
 MOST_FOLDED_ROWS = 500
+BAR = 10
 
 config_option = click.option(
     "-c",
@@ -111,6 +112,10 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         lines = ["  ".join(map(str.ljust, row, widths)) for row in (columns, *texts)]
         lines[0] = click.style(lines[0].rstrip(), bold=True)
     click.echo("\n".join(map(str.rstrip, lines)))
+
+
+def share_bar(share: float) -> str:
+    return f"{('#' * round(min(share, 1) * BAR)).ljust(BAR, '.')} {share:.0%}"
 
 
 def print_csv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -4,20 +4,24 @@ from pathlib import Path
 
 import click
 
-from loadsensors.claims import Inventory
+from loadsensors.claims import Inventory, Item, orders
 from loadsensors.claims.items import Verdict
 from loadsensors.claims.manifest import Manifest
+from loadsensors.cli import fleet
 from loadsensors.cli.common import config_option, json_option, print_json, print_table
 from loadsensors.config.load import load_sound
 from loadsensors.config.model import Config
-from loadsensors.errors import ConfigError
+from loadsensors.errors import ConfigError, Error
+from loadsensors.gridengine.cluster import Cluster
 from loadsensors.probes.placement import as_here, runs_here
 from loadsensors.text import excerpt
 
 COLUMNS = ("probe", "id", "state", "job", "owner", "reason")
 
 reason_option = click.option("--reason", help="Shown wherever it is listed.")
-which_argument = click.argument("which", nargs=-1, required=True, metavar="[PROBE:]ID...")
+which_argument = click.argument(
+    "which", nargs=-1, required=True, metavar="[HOSTS:][PROBE:]IDS|HOSTS..."
+)
 
 
 @click.group(invoke_without_command=True)
@@ -39,8 +43,11 @@ def devices(context: click.Context, config_path: Path | None, as_json: bool) -> 
 @reason_option
 @config_option
 def drain(which: tuple[str, ...], reason: str | None, config_path: Path | None) -> None:
-    """Take devices out of service. A job that has one keeps it."""
-    take_out(_named(config_path, which), reason)
+    """Take devices out of service: p1 here, node3:p1, or all of 'node[1-2]'.
+
+    A running job goes on using its device.
+    """
+    take_out(_sorted_out(config_path, which, excerpt(reason or f"by {getpass.getuser()}")), reason)
 
 
 @devices.command()
@@ -48,7 +55,7 @@ def drain(which: tuple[str, ...], reason: str | None, config_path: Path | None) 
 @config_option
 def resume(which: tuple[str, ...], config_path: Path | None) -> None:
     """Put drained devices back in service."""
-    put_back(_named(config_path, which))
+    put_back(_sorted_out(config_path, which, None))
 
 
 def config_of(config_path: Path | None) -> Config:
@@ -87,22 +94,70 @@ def put_back(named: list[tuple[Inventory, str]]) -> None:
             click.echo(f"{key} {excerpt(str(verdict), 400)}")
 
 
-def words(which: Sequence[str]) -> list[str]:
-    return " ".join(which).replace(",", " ").split()
-
-
-def _named(config_path: Path | None, which: Sequence[str]) -> list[tuple[Inventory, str]]:
-    listed = [(probe, each.item) for probe in here(config_path) for each in probe.survey()]
-    named = []
-    for word in words(which):
-        found = [(p, i) for p, i in listed if word in (i.id, i.key, f"{p.name}:{i.id}")]
-        if len({item.key for _, item in found}) != 1:
-            known = excerpt(" ".join(f"{p.name}:{i.id}" for p, i in found or listed), 400)
+def _sorted_out(
+    config_path: Path | None, which: Sequence[str], reason: str | None
+) -> list[tuple[Inventory, str]]:
+    """Carries out what is for other hosts, and returns the devices of this one."""
+    config = config_of(config_path)
+    is_here = any(runs_here(probe) is not False for probe in config.inventories())
+    listed = [(p, each.item) for p in (here(config_path) if is_here else ()) for each in p.survey()]
+    named, elsewhere = list[tuple[Inventory, str]](), list[str]()
+    for word in fleet.words(which):
+        # In `node3:p1,p2`, both are node3's.
+        if elsewhere and ":" in elsewhere[-1] and ":" not in word:
+            elsewhere.append(f"{elsewhere[-1].partition(':')[0]}:{word}")
+        elif all(own := [_named_here(listed, id) for id in _ids(word)]):
+            named += filter(None, own)
+        elif alike := [f"{p.name}:{i.id}" for p, i in listed if i.id == word]:
+            raise ConfigError(f'"{word}" names several devices; there are: {" ".join(alike)}')
+        else:
+            elsewhere.append(word)
+    if elsewhere:
+        cluster = Cluster()
+        try:
+            hosts = {word: fleet.hosts_named(word.partition(":")[0], cluster) for word in elsewhere}
+        except Error as error:
+            known = excerpt(" ".join(f"{p.name}:{i.id}" for p, i in listed), 400) or "none"
             raise ConfigError(
-                f'"{word}" does not name one device here; there are: {known or "none"}'
-            )
-        named.append((found[0][0], found[0][1].key or ""))
+                f'"{elsewhere[0]}" does not name one device here; there are: {known}. '
+                f"As a host: {error}"
+            ) from None
+        fleet.carry_out(_orders(config, hosts, reason), cluster)
     return named
+
+
+def _ids(word: str) -> Sequence[str]:
+    """With `PROBE:` before each, if the word has that."""
+    probe, colon, ids = word.rpartition(":")
+    return [f"{probe}{colon}{id}" for id in orders.expand(ids)]
+
+
+def _named_here(listed: list[tuple[Inventory, Item]], word: str) -> tuple[Inventory, str] | None:
+    found = [(p, i) for p, i in listed if word in (i.id, i.key, f"{p.name}:{i.id}")]
+    return (
+        (found[0][0], found[0][1].key or "") if len({item.key for _, item in found}) == 1 else None
+    )
+
+
+def _orders(config: Config, hosts: dict[str, list[str]], reason: str | None) -> fleet.Orders:
+    """From words such as HOSTS, HOSTS:IDS, HOSTS:PROBE and HOSTS:PROBE:IDS."""
+    given, probes = fleet.Orders(), {probe.name: probe for probe in config.inventories()}
+    for word, names in hosts.items():
+        ids = word.partition(":")[2]
+        probe, _, rest = ids.partition(":")
+        wanted, ids = ([probe], rest) if probe in probes else (list(probes), ids)
+        for host, found in orders.look(names).items():
+            own = [name for name in wanted if found.load_values.get(f"{name}_total", "0") != "0"]
+            if ids and len(own) > 1:
+                raise ConfigError(f"{host} has {' and '.join(own)}; write {host}:PROBE:{ids}")
+            if not own:
+                raise ConfigError(f"{host} reports no {' or '.join(wanted) or 'devices'}")
+            for name in own:
+                order = given.setdefault((host, name), fleet.new_order(reason))
+                order.ids = (
+                    [orders.ALL] if not ids or orders.ALL in order.ids else [*order.ids, ids]
+                )
+    return given
 
 
 def _row(probe: str, verdict: Verdict) -> tuple[object, ...]:

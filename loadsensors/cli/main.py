@@ -22,6 +22,7 @@ COMMANDS = (
     "why",
     "serve",
     "top",
+    "usage",
     "gpus",
     "devices",
     "cells",

@@ -41,8 +41,8 @@ def build(
 ) -> T:
     """An instance of `cls`, from `items` or else the entry's own. `given` has the other fields."""
     options = options_of(cls)
-    shorthand = getattr(cls, "shorthand", None)
-    brief = shorthand and entry.is_text and not entry.is_empty
+    shorthand = getattr(cls, "list_shorthand" if entry.is_list else "shorthand", None)
+    brief = shorthand and (entry.is_text or entry.is_list) and not entry.is_empty
     items = items or ({str(shorthand): entry} if brief else entry.items())
     values = dict(given or {})
     for key, item in items.items():

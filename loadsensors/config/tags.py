@@ -22,6 +22,9 @@ class Tag:
         Places, Doc("`hosts: value`, with ranges and @groups. For a BOOL, a list of names.")
     ] = field(default_factory=dict)
     forced: Annotated[bool, Doc("Only jobs that ask for the tag run where it stands.")] = False
+    urgency: Annotated[
+        int | None, Doc("Grid Engine's urgency for jobs that ask for it. Default: as it is, or 0.")
+    ] = None
 
     def check(self) -> None:
         if not self.queues and not self.hosts:
@@ -40,7 +43,9 @@ class Tag:
         self.hosts = by_host
 
     def define(self, name: str) -> Complex:
-        return Complex(name, self.type, requestable="FORCED" if self.forced else "YES")
+        return Complex(
+            name, self.type, requestable="FORCED" if self.forced else "YES", urgency=self.urgency
+        )
 
     def _spell(self, option: str, place: str, value: str) -> str:
         if not value and self.type is not BOOL:

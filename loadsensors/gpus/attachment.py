@@ -26,7 +26,7 @@ class Attachment:
 
     def detach(self) -> None:
         """Returns once none of our processes has the driver open."""
-        files.write_whole(files.make_folder(self.folder) / self._detached.name, b"")
+        self.ask_to_detach()
         deadline = time.monotonic() + DETACH_WAIT
         while True:
             try:
@@ -38,6 +38,9 @@ class Attachment:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.05)
+
+    def ask_to_detach(self) -> None:
+        files.write_whole(files.make_folder(self.folder) / self._detached.name, b"")
 
     def attach(self) -> None:
         self._detached.unlink(missing_ok=True)

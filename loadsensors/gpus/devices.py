@@ -39,3 +39,5 @@ class Device(Struct):
     is_numa_node: bool = False
     #: In percent.
     utilisation: int | None = None
+    #: The same by process id. It is read only for a GPU that jobs share.
+    by_process: dict[int, float] | None = None

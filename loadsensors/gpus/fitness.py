@@ -1,5 +1,6 @@
 """Whether GPUs are what a job has asked for, and can use."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from loadsensors.errors import Busy, Refused
@@ -58,3 +59,8 @@ def check_instances(given: Sequence[Device], tasks: int, driver: int) -> None:
 
 def gpu_instance_of(device: Device) -> object:
     return (device.parent, device.slice[0]) if device.slice else device.uuid
+
+
+def is_like(pattern: str, model: str) -> bool:
+    """It may be written as nvidia-smi shows the model, with spaces."""
+    return patterns.matches(re.sub(r"(?<=[\w*]) +(?=[\w*])", "_", pattern).lower(), model.lower())

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from ctypes import byref
 from pathlib import Path
-from time import monotonic
+from time import monotonic, time
 from typing import Any
 
 import pynvml
@@ -82,6 +82,19 @@ class Driver:
                 if handle and not device.split and not device.profile:
                     found[index] = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu
         return found
+
+    def utilisations_by_process(self, index: str, whole: int | None) -> dict[int, float] | None:
+        """The mean of the last two seconds. None if the driver does not tell."""
+        since = int((time() - 2) * 1e6)
+        try:
+            samples = pynvml.nvmlDeviceGetProcessUtilization(self._known[index][0], since)
+        except pynvml.NVMLError as error:
+            # It has no sample of an idle process. Of a busy GPU's processes it should have some.
+            return {} if error.value == pynvml.NVML_ERROR_NOT_FOUND and whole == 0 else None
+        percents: dict[int, list[int]] = {}
+        for sample in samples:
+            percents.setdefault(sample.pid, []).append(sample.smUtil)
+        return {pid: sum(own) / len(own) for pid, own in percents.items()}
 
     def xids(self) -> list[tuple[str, int]]:
         """The UUID and number of each XID error since the last call, which starts listening."""

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from loadsensors.claims.items import Holder, State, Verdict
-from loadsensors.gpus import sharing
+from loadsensors.gpus import holdings, sharing
 from loadsensors.gpus.items import device_of, is_share
 from loadsensors.text import excerpt, plural
 from loadsensors.text.units import format_duration
@@ -29,6 +29,8 @@ class GpuRow(Struct, kw_only=True):
     #: Its job has left it idle for `idle_after`.
     idle: bool = False
     reason: str = ""
+    #: Its job takes more than its share of the memory.
+    over_share: bool = False
 
 
 class Status(Struct):
@@ -39,13 +41,17 @@ class Status(Struct):
     has_usage: bool = False
 
 
-def rows(verdicts: Sequence[Verdict], holders: Mapping[str, Holder]) -> Iterator[GpuRow]:
+def rows(
+    verdicts: Sequence[Verdict], holders: Mapping[str, Holder], shares: int
+) -> Iterator[GpuRow]:
     for verdict in (each for each in verdicts if not is_share(each.item)):
         device = device_of(verdict.item)
-        jobs = Counter((each.job, each.owner) for each in sharing.sharers(verdict.item, holders))
+        sharers = sharing.sharers(verdict.item, holders)
+        jobs = Counter((each.job, each.owner) for each in sharers)
+        greedy = holdings.over_share(device, sharers, shares) if sharers else {}
         holder = verdict.holder
         for job, owner in jobs or [(holder.job, holder.owner) if holder else (None, None)]:
-            shares = plural(jobs[job, owner], "share") if job and owner and jobs else ""
+            held = plural(jobs[job, owner], "share") if job and owner and jobs else ""
             yield GpuRow(
                 gpu=device.index,
                 uuid=device.uuid,
@@ -57,7 +63,8 @@ def rows(verdicts: Sequence[Verdict], holders: Mapping[str, Holder]) -> Iterator
                 memory_used=device.used,
                 memory_total=device.memory,
                 idle=verdict.is_idle,
-                reason=excerpt("; ".join(filter(None, [shares, verdict.reason])), 200),
+                reason=excerpt("; ".join(filter(None, [held, verdict.reason])), 200),
+                over_share=job in greedy,
             )
 
 

@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -14,6 +14,7 @@ from loadsensors.errors import GridEngineError
 from loadsensors.gridengine import install
 from loadsensors.gridengine.xml import epoch_seconds
 from loadsensors.text import decode, excerpt
+from loadsensors.text.units import KIB, MIB
 
 #: Grid Engine 6.1's. Later ones have two more, or with Univa several.
 FIELDS = 43
@@ -21,6 +22,9 @@ FIELDS = 43
 _ENDING = re.compile(r"[\d.]+:[^:]+:[\d.]+:\d+:\d+(:|\s*$)")
 _OLD_ENDING = re.compile(r":[\d.]+:[^:]+:\d+\.\d{6}\s*$")
 _AFTER_REQUESTS = re.compile(r":\d+\.\d+:")
+_TASK_ID = re.compile(rb":\d+\.\d+:([^:]+):")
+#: Of any 150 tasks in a row, one is taken to have run for less.
+LONGEST_TASK = 7 * 86400
 #: `failed` for a task that is over: it ran to its end, or was killed while it ran.
 _FINAL = (0, 37, 100)
 
@@ -55,6 +59,16 @@ class _JsonPlacement(Struct):
     granted_pe: str = ""
     slots: int = 1
     category: str = ""
+
+
+class _JsonStart(Struct):
+    submission_time: int
+    start_time: int
+    category: str = ""
+    pe_taskid: str = "NONE"
+
+
+_JSON_START = msgspec.json.Decoder(_JsonStart)
 
 
 class _JsonLine(Struct):
@@ -118,6 +132,56 @@ def placement(line: str) -> Placement:
         category = _AFTER_REQUESTS.split(fields[39], maxsplit=1)[0]
         found = Placement(fields[0], fields[1], fields[33], int(fields[34]), category)
     return found._replace(pe="") if found.pe == "NONE" else found
+
+
+def waits(
+    path: Path, since: float, until: float, names: Collection[str]
+) -> Iterator[tuple[str, float]]:
+    """The requests and the wait of each task that started then and has one of these words.
+
+    It reads only what it needs, since a year may have millions of lines. A damaged line gives
+    the wait -1.
+    """
+    mentions = re.compile("|".join(map(re.escape, names)).encode()).search
+    with path.open("rb") as file:
+        _skip_to(file, since)
+        for line in filter(mentions, file):
+            try:
+                submitted, started, category = _start_in(line)
+            except (ValueError, IndexError, msgspec.DecodeError):
+                yield "", -1
+                continue
+            if submitted and since <= started <= until:
+                yield decode(category), max(started - submitted, 0)
+
+
+def _start_in(line: bytes) -> tuple[float, float, bytes]:
+    """When it was submitted and started, or 0 for a task of `qrsh -inherit`, and its requests."""
+    if line.startswith(b"{"):
+        told = _JSON_START.decode(line)
+        submitted = epoch_seconds(told.submission_time) * (told.pe_taskid == "NONE")
+        return submitted, epoch_seconds(told.start_time), told.category.encode()
+    fields = line.split(b":", 39)
+    if not (ending := _TASK_ID.search(rest := fields[39])):
+        raise ValueError("the line is cut off")
+    submitted = epoch_seconds(int(fields[8])) * (ending[1] == b"NONE")
+    return submitted, epoch_seconds(int(fields[9])), rest[: ending.start()]
+
+
+def _skip_to(file: BinaryIO, moment: float) -> None:
+    """Goes to about where the tasks that ended then stand. A task is written when it ends."""
+    low, high = 0, file.seek(0, os.SEEK_END)
+    while high - low > MIB:
+        file.seek(middle := (low + high) // 2)
+        starts = [0.0]
+        for line in file.readlines(64 * KIB)[1:]:
+            with suppress(ValueError, IndexError, msgspec.DecodeError):
+                starts.append(_start_in(line)[1])
+        # A long task started long before it was written, so only the latest start says much.
+        low, high = (middle, high) if 0 < max(starts) < moment - LONGEST_TASK else (low, middle)
+    file.seek(low)
+    if low:
+        file.readline()
 
 
 def _from_json(line: str) -> Try:

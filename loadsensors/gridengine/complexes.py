@@ -53,7 +53,7 @@ def row(complex: Complex) -> dict[str, str]:
         complex.requestable,
         COUNTED[complex.per] if complex.consumable else "NO",
         "0:0:0" if complex.type is ValueType.TIME else "0" if numeric_default else "NONE",
-        "0",
+        str(complex.urgency or 0),
     )
     return dict(zip(COLUMNS, cells, strict=True))
 

@@ -29,6 +29,14 @@ def required_common_dir() -> Path:
     return common
 
 
+def has_qmaster() -> bool:
+    """Debian's client package alone makes a `common` folder too."""
+    try:
+        return bool((required_common_dir() / "act_qmaster").stat().st_size)
+    except (GridEngineError, FileNotFoundError):
+        return False
+
+
 def bootstrap() -> dict[str, str]:
     """The cell's `bootstrap` file, or nothing where there is no cell."""
     common = common_dir()

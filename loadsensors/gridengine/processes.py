@@ -112,6 +112,10 @@ def start_time(pid: int) -> int | None:
     return None if state == b"Z" else int(fields[18])
 
 
+def is_stopped(pid: int) -> bool:
+    return _status(pid, "State").strip().startswith("T")
+
+
 def identity(pid: int) -> tuple[int, int | None]:
     return pid, start_time(pid)
 

@@ -40,6 +40,7 @@ class Row:
     is_master: bool = False
     #: Only from `with_deferred`: the time of its `qsub -a` has not come.
     is_deferred: bool = False
+    queue: str | None = None
 
     @property
     def is_pending(self) -> bool:
@@ -89,7 +90,7 @@ def with_deferred(rows: list[Row]) -> list[Row]:
 
 def running(timeout: float) -> list[Row]:
     """A row for each host of each task that runs or is suspended, with its requests."""
-    rows = jobs("-f", "-ne", "-r", states="rs", timeout=timeout)
+    rows = jobs("-f", "-ne", "-r", "-ext", states="rs", timeout=timeout)
     details = requests.of_jobs(sorted({row.number for row in rows if row.has_scopes}), timeout)
     return [
         _with_totals(row, details[row.number]) if row.number in details else row for row in rows
@@ -130,6 +131,7 @@ def _row(job: Element, queue: str) -> Row:
         project=fields.get("JB_project") or None,
         since=xml.moment(next(filter(None, times), None)),
         host=(fields.get("queue_name") or queue).partition("@")[2] or None,
+        queue=(fields.get("queue_name") or queue).partition("@")[0] or None,
         slots=int(fields.get("slots") or 1),
         override_tickets=int(float(fields.get("JB_override_tickets") or 0)),
         requests={each.get("name", ""): each.text or "" for each in job.iter("hard_request")},

@@ -56,11 +56,11 @@ def ended(path: Path) -> Iterator[Job]:
             attempt = accounting.parse(line)
             if attempt.started > since and not attempt.is_subtask:
                 queue, host, pe, slots, category = accounting.placement(line)
-                asked = attempt.number, attempt.owner, *_hard_requests(category)
+                asked = attempt.number, attempt.owner, *hard_requests(category)
                 yield Job(*asked, slots, pe, (queue,), host, has_ended=True)
 
 
-def _hard_requests(category: str) -> tuple[dict[str, str], frozenset[str]]:
+def hard_requests(category: str) -> tuple[dict[str, str], frozenset[str]]:
     """From text such as `-q all.q -l gpu=1,h_rt=60 -soft -l arch=x -pe smp 4`."""
     own, scoped, is_hard, scope = dict[str, str](), set[str](), True, "global"
     for option, value in re.findall(r"(?:^| )-(\w+)(?: ([^ -]\S*))?", category):

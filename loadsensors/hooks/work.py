@@ -169,8 +169,22 @@ def _epilog(hook: Hook, spool: ActiveJob, services_config: Config | None) -> str
         claimers = [claimer for claimer in config.claimers() if claimer.name in owed]
         _check_process(claimers, services_config)
     job = Job(spool, partial(requests.of_job, spool.number))
+    line = _summary(spool, hook.host_dir)
     lifecycle.end(job, claimers, hook.host_dir, as_here)
-    return ""
+    return line
+
+
+def _summary(spool: ActiveJob, host_dir: Path) -> str:
+    """For the job's error file."""
+    record = None
+    with suppress(Error, OSError):
+        record = Records(host_dir).of(spool) if spool.has_run else None
+    if not record or not record.summary:
+        return ""
+    from loadsensors.usage import summary
+
+    tally_path, gpus = record.summary
+    return summary.line(Path(tally_path), record.job, record.since, gpus)
 
 
 def _task_without_service(hook: Hook, task: ActiveJob, _: Config | None) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from loadsensors.gridengine.complexes import BUILT_IN
 from loadsensors.gridengine.wire import KEYWORDS
-from loadsensors.licences.matching import Jobs, Tally
+from loadsensors.licences.matching import Jobs, RunningTask, Tally
 from loadsensors.licences.status import Status
 from loadsensors.text import excerpt
 
@@ -28,10 +28,22 @@ def of_tally(tally: Tally, jobs: Jobs) -> Iterator[str]:
         yield f"  outside: and by {len(users) - MOST_NAMES} others"
     if outside > users.total():
         yield f"  outside: {outside - users.total()} reserved, or not listed by the server"
-    suspects = {job: None for each in tally.strangers[:1000] for job in jobs.beside(each)}
-    for job in list(suspects)[:MOST_NAMES]:
-        asked = tally.booked.get(job) or "none"
-        yield f"  job {job.key} of {job.owner} asked for {asked}, and seems to use more"
+    beside: Counter[tuple[RunningTask, ...]] = Counter()
+    for checkout in tally.strangers[:1000]:
+        beside[tuple(jobs.beside(checkout))] += checkout.seats
+    for own, seats in [each for each in beside.items() if each[0]][:MOST_NAMES]:
+        asked = sum(tally.booked.get(job, 0) for job in own) or "none"
+        if len(own) == 1:
+            yield (
+                f"  job {own[0].key} of {own[0].owner} asked for {asked}, "
+                f"and its owner has {seats} more on its host"
+            )
+        else:
+            keys = excerpt(", ".join(job.key for job in own), 100)
+            yield (
+                f"  the jobs {keys} of {own[0].owner} asked for {asked} in all, and their owner "
+                f"has {seats} more on their host; the server does not say which job has them"
+            )
 
 
 def as_config(status: Status) -> Iterator[str]:

@@ -24,6 +24,8 @@ class RunningTask:
     requests: dict[str, str] = field(default_factory=dict)
     #: What is booked, where its requests alone do not tell.
     totals: Mapping[str, int] | None = None
+    project: str | None = None
+    queue: str | None = None
 
 
 @dataclass
@@ -68,7 +70,15 @@ class Jobs:
             if row.host:
                 key = f"{row.number}.{row.tasks}"
                 job = jobs.setdefault(
-                    key, RunningTask(key, row.owner, row.since, totals=row.totals)
+                    key,
+                    RunningTask(
+                        key,
+                        row.owner,
+                        row.since,
+                        totals=row.totals,
+                        project=row.project,
+                        queue=row.queue,
+                    ),
                 )
                 job.slots += row.slots
                 job.hosts.append(row.host)

@@ -1,5 +1,6 @@
 """What a licence server says of its features, whichever vendor's command asked it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -49,12 +50,7 @@ class Status:
         if vendor:
             supplies = _of_vendor(supplies, vendor.lower())
         if counted := [each for each in supplies if not each.error and not each.uncounted]:
-            return Supply(
-                issued=sum(each.issued for each in counted),
-                used=sum(each.used for each in counted),
-                checkouts=[checkout for each in counted for checkout in each.checkouts],
-                group=counted[0].group,
-            )
+            return _sum(counted)
         if any(not each.error for each in supplies):
             return Supply(uncounted=True)
         if supplies:
@@ -64,6 +60,21 @@ class Status:
         if feature in self.features:
             raise ProbeError(f"{feature} is served, but not by the vendor {vendor}")
         raise ProbeError(f"the server has no feature {feature}{suggest(feature, self.features)}")
+
+    def total_of(self, features: Sequence[str], vendor: str | None) -> tuple[Supply, list[str]]:
+        """Of features of which any will do, with why some have no count. Raises if none has."""
+        supplies, faults = dict[str, Supply](), list[str]()
+        for feature in features:
+            try:
+                supply = self.total(feature, vendor)
+                supplies.setdefault(supply.group or feature, supply)
+            except ProbeError as error:
+                faults.append(str(error))
+        if not supplies:
+            raise ProbeError("; ".join(faults))
+        if uncounted := [each for each in supplies.values() if each.uncounted]:
+            return uncounted[0], faults
+        return _sum(list(supplies.values())), faults
 
     def checked(self, printed: str, server_is_up: bool = False) -> "Status":
         """No features is an answer only from a server that says it is well."""
@@ -79,6 +90,15 @@ class Status:
 
 def cut_short(line: str) -> ProbeError:
     return ProbeError(f'the output stops in the middle of a feature: "{excerpt(line, 120)}"')
+
+
+def _sum(supplies: list[Supply]) -> Supply:
+    return Supply(
+        issued=sum(each.issued for each in supplies),
+        used=sum(each.used for each in supplies),
+        checkouts=[checkout for each in supplies for checkout in each.checkouts],
+        group=supplies[0].group,
+    )
 
 
 def _of_vendor(supplies: list[Supply], vendor: str) -> list[Supply]:

@@ -2,29 +2,27 @@ import dataclasses
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from math import inf
-from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec.structs import replace
 
-from loadsensors.claims import Inventory, Item, Job, Needs, Submission
+from loadsensors.claims import Inventory, Item, Job, Needs, Submission, orders
 from loadsensors.claims.items import Holder, Outage, State, Verdict, names
-from loadsensors.claims.records import Record
+from loadsensors.claims.records import ENDED, Record
 from loadsensors.errors import Error
 from loadsensors.gpus import (
     counts,
     facts,
     fitness,
+    holdings,
     nodes,
     picking,
-    remote_drains,
     sharing,
     status,
-    tally,
     visibility,
     xids,
 )
@@ -33,12 +31,11 @@ from loadsensors.gpus.devices import Device
 from loadsensors.gpus.items import GpuItem, device_of, is_share
 from loadsensors.gpus.known_gpus import KnownGpus
 from loadsensors.gpus.status import Status
-from loadsensors.gridengine import packed, patterns
+from loadsensors.gridengine import packed
 from loadsensors.options import Count, Doc, Duration, OptionError, Size
 from loadsensors.readings import (
     DOUBLE,
     MEMORY,
-    STRING,
     Complex,
     Fault,
     Reading,
@@ -50,7 +47,8 @@ from loadsensors.runtime.device_nodes import Node
 from loadsensors.text.units import GIB, format_size
 
 if TYPE_CHECKING:
-    from loadsensors.gpus.usage_recorder import UsageRecorder
+    from loadsensors.gpus.idle_jobs import IdleJobs
+    from loadsensors.usage.tally import Holding
 
 FACTS = {"model": ValueType.RESTRING, "mem": MEMORY, "cc": DOUBLE}
 #: A login screen puts these on a GPU with nobody logged in. The last two are MPS's own.
@@ -69,7 +67,7 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
     health_file, noun, signs = "gpu-health.json", "GPU", ("/dev/nvidia0",)
     warm_up_time = 45
     service_imports = ("loadsensors.gpus.nvml",)
-    is_optional = has_own_keys = keeps_accounts = True
+    is_optional = has_own_keys = True
     cure = "see `loadsensors gpus` there; end the process, or repair the GPU and `gpus resume` it"
 
     assign: Annotated[bool, Doc("Have `setup` install hooks that give each job its own GPUs.")] = (
@@ -85,13 +83,11 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
     idle_after: Annotated[
         Duration | None, Doc("Report a job's GPU that has been at 0% for so long. Default: never.")
     ] = None
-    usage_dir: Annotated[
-        Path | None,
-        Doc("A shared folder for `gpus usage`. Default: loadsensors-usage in the cell's `common`."),
-    ] = None
-    keep_usage: Annotated[Duration, Doc("Months that are older are deleted from there.")] = (
-        400 * 86400
-    )
+    idle_action: Annotated[
+        Literal["report", "mail", "delete"],
+        Doc("`mail` also mails the owner. `delete` mails, and deletes a job that stays idle."),
+    ] = "report"
+    summary: Annotated[bool, Doc("End a job's error file with a line about its GPUs.")] = False
     visible_as: Annotated[
         Literal["index", "uuid"] | None,
         Doc("How CUDA_VISIBLE_DEVICES names them. Default: index with a fence, else uuid."),
@@ -114,6 +110,7 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
     _devices: Sequence[Device] = ()
     _utilisations_at = -inf
     _utilisations: dict[str, int] | None = None
+    _by_process: dict[str, dict[int, float] | None] | None = None
     _status: tuple[Status, list[Reading]] | None = None
 
     @cached_property
@@ -125,14 +122,16 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
         return KnownGpus(self.site.host_state_dir / "known-gpus.json")
 
     @cached_property
-    def recorder(self) -> "UsageRecorder":
-        from loadsensors.gpus.usage_recorder import UsageRecorder  # A prolog has no use for it.
+    def _idle_jobs(self) -> "IdleJobs | None":
+        if self.idle_action == "report" or not self.idle_after:
+            return None
+        from loadsensors.gpus.idle_jobs import IdleJobs
 
-        return UsageRecorder(self.name, self.site, self.usage_dir, self.keep_usage)
+        return IdleJobs(self.site.host, self.idle_after, self.idle_action == "delete")
 
-    @cached_property
-    def _remote_drains(self) -> remote_drains.Receiver:
-        return remote_drains.Receiver(self.name, self.site.host, self.health)
+    @property
+    def ended_folder(self) -> str:
+        return ENDED  # Where an earlier release's epilog looks for it.
 
     @property
     def consumables(self) -> tuple[str, ...]:
@@ -150,7 +149,7 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
             hosts=self.hosts,
             signs=self.signs,
             jsv=bool(self.totals),
-            complexes=(remote_drains.complex_of(self.name), *packed.complexes(self.name)),
+            complexes=(orders.complex_of(self.name), *packed.complexes(self.name)),
         )
         return needs if self.assign else None
 
@@ -158,11 +157,13 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
         super().check()
         if self.push and not self.assign:
             raise OptionError("push", "needs `assign`, to tell jobs' GPUs from outside use")
-        for option in ("fence", "visible_as", "export", "shares", "idle_after"):
+        for option in ("fence", "visible_as", "export", "shares", "idle_after", "summary"):
             if getattr(self, option) and not self.assign:
                 raise OptionError(option, "needs `assign`")
         if self.export and not re.fullmatch(r"[A-Za-z_]\w*", self.export, re.ASCII):
             raise OptionError("export", "expected the name of a variable, without a $")
+        if self.idle_action != "report" and not self.idle_after:
+            raise OptionError("idle_action", "needs `idle_after`")
         if self.shares == 1 or self.shares > MOST_SHARES:
             raise OptionError("shares", f"expected 2 to {MOST_SHARES}")
         for key, pattern in self.models.items():
@@ -177,9 +178,6 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
         described = (Complex(f"{self.name}_{fact}", kind) for fact, kind in FACTS.items())
         totals = (each for name in self.totals for each in counted_complexes(name, self.per))
         return [dataclasses.replace(whole, is_numbered=True), *others, *described, *totals]
-
-    def undeclared(self, name: str) -> Complex | None:
-        return Complex(name, STRING) if name.startswith(packed.PREFIX) else None
 
     def submit(self, submission: Submission) -> None:
         if submission.requests.keys().isdisjoint(map(self._named, FACTS)):
@@ -196,7 +194,7 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
         if asked and self.name in requests and requests.keys().isdisjoint(self.consumables[1:]):
             # A pattern that matches another as a text matches every model that the other does.
             plain = [(k, own) for k, own in keys if re.fullmatch(r"[\w *.-]+", own + asked)]
-            if key := next((key for key, own in plain if _is_like(own, asked)), None):
+            if key := next((key for key, own in plain if fitness.is_like(own, asked)), None):
                 requests[self._named(key)] = requests[self.name] or "1"
 
     def sample(self) -> Sequence[Reading | Fault]:
@@ -204,11 +202,13 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
         try:
             readings = super().sample()
         except Detached as detached:
-            return [Fault(str(detached))]
+            return [Fault(str(detached)), *self.housekeeping.receiver.readings()]
         if not (verdicts := self._verdicts):
             return readings
-        kept = self.recorder.tally
-        now = Status(list(status.rows(verdicts, self._holders)), kept.obeyed, kept.has_delivered)
+        kept = self.housekeeping.recorder.tally
+        now = Status(
+            list(status.rows(verdicts, self._holders, self.shares)), kept.obeyed, kept.has_delivered
+        )
         if not self._status or self._status[0] != now:
             values = packed.load_values(self.name, now).items()
             self._status = now, [Reading(name, text) for name, text in values]
@@ -217,19 +217,49 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
     def overview(self) -> list[status.GpuRow]:
         """For a command. It measures once, and leaves the tally to the agent."""
         self._utilisations = {}
-        self.recorder.read()
-        return list(status.rows(self._with_idle(self.survey()), self._holders))
+        self.housekeeping.recorder.read()
+        return list(status.rows(self._with_idle(self.survey()), self._holders, self.shares))
 
     def observed(self, verdicts: list[Verdict]) -> list[Verdict]:
         return self._with_idle(verdicts)
 
     def between_samples(self) -> None:
         super().between_samples()
-        if self._verdicts and self.assign:
-            holdings = list(tally.holdings(self._verdicts, self._holders, self.shares))
-            self.recorder.note(holdings, self._holders, self._gpus_in)
-            if self.recorder.is_keeper:
-                self.recorder.note_obeyed(self._remote_drains.poll(self.recorder.tally.obeyed))
+        if self._idle_jobs and self._verdicts and self.housekeeping.recorder.is_keeper:
+            folders = {holder.job: holder.folder for holder in self._holders.values()}
+            with self.housekeeping.recorder.editing() as tally:
+                self._idle_jobs.attend(tally, folders)
+
+    def model_of(self, item: Item) -> str | None:
+        device = device_of(item)
+        return None if is_share(item) or device.split else holdings.model_of(device)
+
+    def holdings(
+        self, verdicts: list[Verdict], holders: Mapping[str, Holder]
+    ) -> Iterator["Holding"]:
+        from loadsensors.claims.housekeeping import bare_use
+
+        return holdings.of(verdicts, holders, self.shares, partial(bare_use, self))
+
+    def obey(self, order: orders.Order) -> str:
+        if not order.deed:
+            return super().obey(order)
+        # The answer goes out with a later sample, for which we have let go of the driver.
+        self.attachment.ask_to_detach() if order.deed == "detach" else self.attachment.attach()
+        return f"{order.deed}ed"
+
+    def _give(
+        self, job: Job, record: Record, booked: dict[str, list[Item]], present: list[Item]
+    ) -> None:
+        super()._give(job, record, booked, present)
+        if self.summary and (given := [item for own in booked.values() for item in own]):
+            from loadsensors.usage.recorder import tally_path
+
+            gpus = _devices_of(given)
+            what = "a share of GPU" if is_share(given[0]) else "GPU" + "s" * (len(gpus) > 1)
+            models = ", ".join(sorted(set(map(holdings.model_of, gpus))))
+            words = f"{what} {','.join(gpu.index for gpu in gpus)} ({models}) on {self.site.host}"
+            record.summary = str(tally_path(self.site, self.name)), words
 
     def survey(self) -> list[Verdict]:
         verdicts, gpus = super().survey(), dict[str | None, Verdict]()
@@ -239,6 +269,11 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
                 continue
             if sharers := sharing.sharers(each.item, self._holders):
                 verdicts[at] = sharing.judge_shared(each, sharers)
+                greedy = holdings.over_share(device_of(each.item), sharers, self.shares)
+                if greedy and verdicts[at].state is State.SHARED:
+                    verdicts[at] = replace(
+                        verdicts[at], reason="; ".join(greedy.values()), trouble=True
+                    )
             gpus[each.item.key] = verdicts[at]
         return verdicts
 
@@ -317,7 +352,8 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
             yield f"not listed under `mig`: {' '.join(sorted(unlisted))}"
         if not self.models and sum(note.is_choosy for note in self._notes) > 1:
             yield "jobs are requeued for a busy kind of GPU; name the kinds under `models`"
-        yield from filter(None, [self.recorder.problem])
+        if self._idle_jobs and self._idle_jobs.problem:
+            yield self._idle_jobs.problem
         try:
             self._missing = len(missing := self.known.missing(self._devices))
             for uuid in missing:
@@ -385,18 +421,20 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
             return
         if monotonic() - self._utilisations_at > (BUSY_EVERY if self._holders else QUIET_EVERY):
             self._utilisations = self.attachment.driver.utilisations()
-            self._utilisations_at = monotonic()
+            self._utilisations_at, self._by_process = monotonic(), self._ask_by_process(devices)
         for device in devices:
+            device.by_process = (self._by_process or {}).get(device.index)
             device.utilisation = self._utilisations.get(device.index)
 
-    def _gpus_in(self, record: Record) -> float:
-        given = [name for name, _ in record.given_as.values() if name in self.consumables]
-        return sum(
-            1 / self.shares if self.shares and name == self._named("share") else 1 for name in given
-        )
+    def _ask_by_process(self, devices: Sequence[Device]) -> dict[str, dict[int, float] | None]:
+        shared = {key.partition("/")[0] for key in self._holders if "/" in key}
+        ask, whole = self.attachment.driver.utilisations_by_process, self._utilisations or {}
+        return {d.index: ask(d.index, whole.get(d.index)) for d in devices if d.uuid in shared}
 
     def _with_idle(self, verdicts: list[Verdict]) -> list[Verdict]:
-        if not self.idle_after or not (idle := self.recorder.tally.idle_for(self.idle_after)):
+        if not self.idle_after or not (
+            idle := self.housekeeping.recorder.tally.idle_for(self.idle_after)
+        ):
             return verdicts
         return [
             status.as_idle(v, self.idle_after, self._holders) if v.item.key in idle else v
@@ -414,14 +452,9 @@ class Gpu(Inventory, kind="gpu", interval="250ms"):
         consumable = self._named(part) if part else None
         about = device.fault, used_by, device.doubt, device.uuid, consumable, device.parent
         model = fitness.model_of(device)
-        keys = (key for key, own in self.models.items() if not part and _is_like(own, model))
+        keys = (key for key, own in self.models.items() if not part and fitness.is_like(own, model))
         also = tuple(map(self._named, keys))
         return GpuItem(device.index, *about, nodes.of(device), also, device=device, users=users)
-
-
-def _is_like(pattern: str, model: str) -> bool:
-    """It may be written as nvidia-smi shows the model, with spaces."""
-    return patterns.matches(re.sub(r"(?<=[\w*]) +(?=[\w*])", "_", pattern).lower(), model.lower())
 
 
 def _devices_of(items: Sequence[Item]) -> list[Device]:

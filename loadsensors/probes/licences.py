@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import inf
 from typing import Annotated, ClassVar
 
@@ -15,7 +16,7 @@ from loadsensors.errors import Error, GridEngineError, ProbeError
 from loadsensors.gridengine import client, cluster, qstat
 from loadsensors.gridengine.pending import PendingJobs
 from loadsensors.gridengine.wire import GLOBAL
-from loadsensors.licences import explanation, shared_query
+from loadsensors.licences import accounts, explanation, shared_query
 from loadsensors.licences.matching import Jobs, Tally
 from loadsensors.licences.status import Checkout, Status, Supply, cut_short
 from loadsensors.options import Count, Doc, Duration, OptionError
@@ -24,6 +25,10 @@ from loadsensors.readings import Complex, Fault, Per, Reading, counted_complexes
 from loadsensors.runtime import collector
 from loadsensors.text import as_plain_text, excerpt
 from loadsensors.text.units import MIB
+from loadsensors.usage import tally as usage_tally
+from loadsensors.usage.options import Recorded
+from loadsensors.usage.recorder import Recorder
+from loadsensors.usage.store import Shelf
 
 __all__ = ["Checkout", "Licences", "Status", "Supply", "cut_short"]
 
@@ -38,14 +43,22 @@ MOST_PATIENCE = 25
 @dataclass(kw_only=True)
 class Feature:
     shorthand: ClassVar[str] = "feature"
+    list_shorthand: ClassVar[str] = "any_of"
 
-    feature: Annotated[str, Doc("Its name on the licence server.")]
+    feature: Annotated[str, Doc("Its name on the licence server.")] = ""
+    any_of: Annotated[
+        tuple[str, ...], Doc("In place of `feature`: several, of which a job needs any one.")
+    ] = ()
     vendor: Annotated[str | None, Doc("Count only this vendor's. Default: sum them all.")] = None
     keep: Annotated[Count, Doc("Seats that jobs must leave free.")] = 0
     capacity: Annotated[Count | None, Doc("The most seats that jobs may hold.")] = None
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.any_of or (self.feature,)
 
-class Licences(RunsProgram, Claimer, interval="15s", timeout="30s", scope="global"):
+
+class Licences(RunsProgram, Recorded, Claimer, interval="15s", timeout="30s", scope="global"):
     """A subclass only parses. Push, matching, the last check and the explanation are here."""
 
     features: Annotated[
@@ -63,6 +76,9 @@ class Licences(RunsProgram, Claimer, interval="15s", timeout="30s", scope="globa
         #: The last that qstat told. While it fails, these still explain their seats.
         self._jobs = Jobs((), 0)
         self._capacities: dict[str, int] = {}
+        #: Of the last sample, by complex.
+        self._tallies: dict[str, Tally] = {}
+        self._knows_jobs = False
         self._schedulers_counts: dict[str, float] = {}
         self._counts = Counts(PendingJobs(self.timeout / 5), self.push, is_checked=self.recheck)
 
@@ -75,12 +91,14 @@ class Licences(RunsProgram, Claimer, interval="15s", timeout="30s", scope="globa
             raise OptionError("recheck_for", f"must be {MOST_PATIENCE}s at most")
         mapped: dict[str, dict[str | None, str]] = {}
         for name, own in self.features.items():
-            others = mapped.setdefault(own.feature, {})
-            vendor = own.vendor and own.vendor.lower()
-            if others and (not vendor or others.keys() & {vendor, None}):
-                first = others.get(vendor) or next(iter(others.values()))
-                raise OptionError("features", f"{first} and {name} would both book {own.feature}")
-            others[vendor] = name
+            if bool(own.feature) == bool(own.any_of):
+                raise OptionError("features", f"{name} needs either `feature` or `any_of`")
+            for feature in own.names:
+                others, vendor = mapped.setdefault(feature, {}), own.vendor and own.vendor.lower()
+                if others and (not vendor or others.keys() & {vendor, None}):
+                    first = others.get(vendor) or next(iter(others.values()))
+                    raise OptionError("features", f"{first} and {name} would both book {feature}")
+                others[vendor] = name
 
     def complexes(self) -> list[Complex]:
         return [
@@ -90,10 +108,12 @@ class Licences(RunsProgram, Claimer, interval="15s", timeout="30s", scope="globa
         ]
 
     def sample(self) -> Iterator[Reading | Fault]:
+        self._tallies, self._knows_jobs = {}, True
         status, may_rise = self._ask_server(), True
         try:
             self._jobs = self._ask_qmaster() if self.push or self.features else self._jobs
         except GridEngineError as error:
+            self._knows_jobs = False
             if self.push:
                 may_rise = False
                 yield Fault(f"no capacity rises until qstat answers: {error}")
@@ -103,10 +123,40 @@ class Licences(RunsProgram, Claimer, interval="15s", timeout="30s", scope="globa
             self._schedulers_counts = self._ask_for_counts()
         for name, own in self.features.items():
             try:
-                yield from self._readings(name, status.total(own.feature, own.vendor), may_rise)
+                supply, faults = status.total_of(own.names, own.vendor)
+                yield from self._readings(name, supply, may_rise)
+                yield from map(Fault, faults)
             except ProbeError as error:
                 self._capacities[name] = 0
                 yield Fault(str(error))
+
+    def between_samples(self) -> None:
+        if not self.features or not self._knows_jobs or not self._recorder.take_over():
+            return
+        tallies = {
+            name: each for name, each in self._tallies.items() if each.supply.issued != UNCOUNTED
+        }
+        holdings = [
+            h
+            for name, each in tallies.items()
+            for h in accounts.holdings(name, self.per, each, self._jobs)
+        ]
+        with self._recorder.editing() as own:
+            stocks = [accounts.stock(name, each, self._jobs) for name, each in tallies.items()]
+            failing = self.features.keys() - self._tallies.keys()
+            stocks += (
+                usage_tally.all_out(old) for old in own.stocks.values() if old.resource in failing
+            )
+            own.count(stocks, time.time(), is_global=self.scope == "global")
+            own.observe(holdings, time.time(), gap=self.reading_lifetime)
+            # While a feature has no count, its jobs are neither seen nor gone.
+            unknown = {name for name, job in own.running.items() if job.use.resource in failing}
+            own.close_all_but({usage_tally.name_of(each.bare) for each in holdings} | unknown)
+
+    @cached_property
+    def _recorder(self) -> Recorder:
+        shelf = Shelf(self.site.host_dir.name, self.name, is_global=self.scope == "global")
+        return Recorder(shelf, self.site, self.usage_dir, self.keep_usage)
 
     def needs(self) -> Needs | None:
         advice = (
@@ -143,7 +193,7 @@ class Licences(RunsProgram, Claimer, interval="15s", timeout="30s", scope="globa
         status, jobs, verdicts = self._ask_server(), self._ask_qmaster(), dict[str, str]()
         for name, own in self.features.items():
             try:
-                supply = status.total(own.feature, own.vendor)
+                supply, _ = status.total_of(own.names, own.vendor)
                 tally = self._tally(jobs, name, supply)
                 denied = set() if supply.uncounted else set(tally.without_seats(own.keep))
                 reason = f"{tally.outside} of {supply.issued} seats of {name} are used outside"
@@ -169,13 +219,14 @@ class Licences(RunsProgram, Claimer, interval="15s", timeout="30s", scope="globa
             yield f"jobs are unknown, so all use shows as outside: {error}"
         for name, own in self.features.items():
             try:
-                supply = self._status.total(own.feature, own.vendor)
+                supply, faults = self._status.total_of(own.names, own.vendor)
             except ProbeError as error:
                 yield f"{name}: {error}"
                 continue
             first, *rest = explanation.of_tally(self._tally(jobs, name, supply), jobs)
-            yield f"{name} ({own.feature}): {'uncounted' if supply.uncounted else first}"
-            yield from rest
+            features = " or ".join(own.names)
+            yield f"{name} ({features}): {'uncounted' if supply.uncounted else first}"
+            yield from (*rest, *(f"  {fault}" for fault in faults))
 
     def _ask_server(self) -> Status:
         self._status, self._counted_at = None, time.time()
@@ -211,7 +262,8 @@ class Licences(RunsProgram, Claimer, interval="15s", timeout="30s", scope="globa
             supply = Supply(issued=UNCOUNTED)
         keep = self.features[name].keep
         others = self._jobs.booked(self._siblings(name, supply), self.per)
-        capacity = self._tally(self._jobs, name, supply).capacity(keep + sum(others.values()))
+        self._tallies[name] = self._tally(self._jobs, name, supply)
+        capacity = self._tallies[name].capacity(keep + sum(others.values()))
         if not may_rise:
             capacity = min(capacity, self._capacities.get(name, capacity))
         self._capacities[name] = capacity
@@ -232,5 +284,9 @@ class Licences(RunsProgram, Claimer, interval="15s", timeout="30s", scope="globa
             other
             for other, own in (self.features.items() if served else ())
             if other != name
-            and any(each.group == supply.group for each in served.get(own.feature, ()))
+            and any(
+                each.group == supply.group
+                for feature in own.names
+                for each in served.get(feature, ())
+            )
         ]

@@ -52,6 +52,13 @@ def zeros(probe: Probe) -> list[LoadValue]:
     return [LoadValue(host, each.name, "0") for each in probe.complexes() if each.consumable]
 
 
+def pushed_counts(probe: Probe) -> list[str]:
+    """NAME_free and NAME_total of a global probe that pushes."""
+    own = {each.name: each for each in probe.complexes() if probe.push and probe.scope == "global"}
+    names = (f"{c.name}_{end}" for c in own.values() if c.consumable for end in ("free", "total"))
+    return [name for name in names if name in own and not own[name].consumable]
+
+
 def compose(
     host: str,
     states: Iterable[ProbeState],

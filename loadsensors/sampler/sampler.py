@@ -99,6 +99,7 @@ class Sampler:
             critical=critical,
             lifetime=probe.reading_lifetime,
             zeros=report.zeros(probe),
+            pushed_counts=report.pushed_counts(probe),
             pushed=probe.push,
             elsewhere=is_silent_until_placed(probe),
         )

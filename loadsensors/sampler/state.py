@@ -57,6 +57,8 @@ class ProbeState(Struct, kw_only=True):
     #: What its consumables report while there is no reading.
     zeros: list[LoadValue]
     pushed: bool = False
+    #: Values that are no consumables, and are pushed all the same.
+    pushed_counts: list[str] = []
     values: list[LoadValue] = []
     offers: list[Offer] = []
     read_at: float | None = None

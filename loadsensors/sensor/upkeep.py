@@ -105,8 +105,7 @@ def _tidy(config: Config, probes_here: Collection[str] | None) -> tuple[HookStat
         (records := Records(host_dir)).sweep()
         if probes_here is not None:
             Manifest.keep_only(host_dir, probes_here)
-            if not any(inventory.keeps_accounts for inventory in config.inventories()):
-                records.keep_no_ended()
+            records.keep_ended_in([each.ended_folder for each in config.inventories()])
         has_work = bool(_older_jobs(host_dir) or slave_claims.unclaimed(_active_jobs(), host_dir))
         fences = Manifest.read(host_dir).fences
         unit = _lacking_unit(time.monotonic() // ASK_SYSTEMD_EVERY) if fences else None

@@ -13,6 +13,7 @@ FIGURES = {
     "memory_used": ("memory_used_bytes", "Memory in use on the whole GPU."),
     "memory_total": ("memory_total_bytes", "The GPU's memory."),
     "idle": ("idle", "Whether its job has left it at 0% for idle_after."),
+    "over_share": ("over_share", "Whether its job takes more than its share of the memory."),
 }
 
 

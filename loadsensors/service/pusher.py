@@ -4,7 +4,7 @@ import socket
 
 from loadsensors.gridengine import capacities
 from loadsensors.gridengine.hosts import this_host
-from loadsensors.gridengine.wire import GLOBAL
+from loadsensors.gridengine.wire import GLOBAL, LoadValue
 from loadsensors.runtime import logs
 from loadsensors.runtime.loop import Loop
 from loadsensors.runtime.supervisor import Supervisor
@@ -73,4 +73,6 @@ def _order(state: ProbeState) -> ProbeCapacities:
     texts = {name: text for _, name, text in state.values}
     counted = (name for name in ids if ids[name] and texts.get(f"{name}_free", "").isdigit())
     free = {name: int(texts[f"{name}_free"]) for name in counted}
+    # The host may have no execd, through which these would reach qmaster.
+    values += (LoadValue(GLOBAL, name, texts.get(name, "0")) for name in state.pushed_counts)
     return ProbeCapacities(state.name, is_global, bool(state.values), values, ids, error, free)

@@ -176,7 +176,7 @@ class Inquiry:
         if complex.consumable and times > 1:
             yield f"  That counts for each of its {times} slots, so it needs {times} times as much."
         if isinstance(probe, Inventory) and complex.consumable and values and not able:
-            listing = "gpus --cluster`" if probe.keeps_accounts else "devices` on a host"
+            listing = "gpus --cluster`" if probe.kind == "gpu" else "devices` on a host"
             yield f"  `loadsensors {listing} shows who has them, and which are out of service."
         for at, host in self._hosts.items() if not able or self._slots > 1 else ():
             if host.values.get(f"{probe.name}_troubles", "0") != "0":

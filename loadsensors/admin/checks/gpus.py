@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 
 from loadsensors.admin.checks.checkup import Checkup, Finding
-from loadsensors.gpus import overview, usage
+from loadsensors.gpus import overview
 from loadsensors.probes.gpu import Gpu
 from loadsensors.text import excerpt
+from loadsensors.usage.store import default_folder
 
 
 def usage_store(checkup: Checkup) -> Iterator[Finding]:
     for probe in (each for each in checkup.config.probes.values() if isinstance(each, Gpu)):
-        store = probe.usage_dir or usage.default_folder()
+        store = probe.usage_dir or default_folder()
         for name, host in checkup.cluster.hosts.items():
             status = overview.status_of(probe.name, host)
             if status and status.has_usage and not (store / name.partition(".")[0]).exists():

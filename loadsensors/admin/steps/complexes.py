@@ -24,17 +24,21 @@ class Complexes(Step):
         self._refuse_renaming_in_use(config)
         table, wanted = self.cluster.complexes, {}
         withheld = map(resource_maps.withheld_complex, pushed_maps(config, self.cluster))
-        for needed in map(complexes.row, [*config.complexes(), *withheld]):
+        for complex in (*config.complexes(), *withheld):
+            needed = complexes.row(complex)
+            urgency = {} if complex.urgency is None else {"urgency": needed["urgency"]}
             setting, found = Setting("complex", needed["name"]), table.rows.get(needed["name"])
             if found and not self._is_ours(found):
-                if setting in self.scene.journal.records:
-                    wanted[setting] = " ".join(found[column] for column in table.columns[1:])
+                if urgency or setting in self.scene.journal.records:
+                    wanted[setting] = " ".join(
+                        {**found, **urgency}[column] for column in table.columns[1:]
+                    )
                 continue
             # Other forks have more columns; a plain load value shows what they should hold.
             row = {**table.rows.get("mem_free", {}), **needed}
             if found:
                 tuned = ["shortcut", "urgency"] + ["default"] * (found["type"] == row["type"])
-                row = {**found, **needed, **{column: found[column] for column in tuned}}
+                row = {**found, **needed, **{column: found[column] for column in tuned}, **urgency}
             wanted[setting] = " ".join(row[column] for column in table.columns[1:])
         return wanted
 
@@ -95,7 +99,8 @@ class Complexes(Step):
 
     def _is_ours(self, row: Row) -> bool:
         """We make no RSMAP, so one that has become one is the site's from then on."""
-        made = Setting("complex", row["name"]) in self.scene.journal.records
+        record = self.scene.journal.records.get(Setting("complex", row["name"]))
+        made = record is not None and record.before is None
         return made and row["type"] != resource_maps.TYPE
 
     def plan_undo(self, config: Config | None) -> list[Change]:

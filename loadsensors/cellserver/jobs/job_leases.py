@@ -55,7 +55,7 @@ class JobLeases:
         ]
 
     async def claim(
-        self, job: str, attempt: Attempt, details: JobDetails, wait: float = 0
+        self, job: str, attempt: Attempt, details: JobDetails, wait: float = 0, queue: str = ""
     ) -> list[Lease]:
         """All of the job's pools, or none. Raises Busy once the job is parked."""
         if jobs.is_for_other_pool(details, (pool.name for pool in self._pools)):
@@ -65,7 +65,9 @@ class JobLeases:
                 self._rules.undergo(earlier, Event.NOT_RUNNING)
         until = self._rules.now() + wait
         try:
-            leases = [await self._claim(p, job, attempt, details, until) for p in list(self._pools)]
+            leases = [
+                await self._claim(p, job, attempt, details, until, queue) for p in list(self._pools)
+            ]
         except Error:
             self.release(job, Ending(attempt, None))
             raise
@@ -130,7 +132,13 @@ class JobLeases:
                 self._drain_lost(lease)
 
     async def _claim(
-        self, pool: PoolState, job: str, attempt: Attempt, details: JobDetails, wait_until: float
+        self,
+        pool: PoolState,
+        job: str,
+        attempt: Attempt,
+        details: JobDetails,
+        wait_until: float,
+        queue: str,
     ) -> Lease | None:
         for lease in self.of(job):
             if lease.pool == pool.name and lease.run and lease.run.attempt == attempt:
@@ -148,6 +156,7 @@ class JobLeases:
         seconds = pool.longest_run(details.longest_run, details.queues)
         named = tuple(filter(None, map(PoolNames(pool.name).cell_of, details.requests)))
         run = JobRun(attempt, now, count, named, until=now + seconds if seconds < inf else None)
+        run = replace(run, project=details.project or None, queue=queue or None)
         if isinstance(ask, str):
             return self._claim_reserved(pool, ask, job, run, details)
         place = self._parking.place_for(pool, pool.layout.wish(ask), details, job)

@@ -266,7 +266,12 @@ class Rounds:
         return reservations.admit(self._rules, pool, self._reservations[number], ask)
 
     async def claim(
-        self, job: str, attempt: Attempt, restarted: str = "", wait: float = PROLOG_WAIT
+        self,
+        job: str,
+        attempt: Attempt,
+        restarted: str = "",
+        wait: float = PROLOG_WAIT,
+        queue: str = "",
     ) -> dict[str, str]:
         """The job's variables, with the content of its cells file in place of the path.
 
@@ -280,7 +285,7 @@ class Rounds:
             details = await asyncio.to_thread(requests.of_starting, job, attempt.host)
             # A prolog that hangs up must not leave a job half parked.
             leases = await asyncio.shield(
-                self._tasks.spawn(self._leases.claim(job, attempt, details, wait))
+                self._tasks.spawn(self._leases.claim(job, attempt, details, wait, queue))
             )
             if restarted:  # The prolog of an earlier release would not take the variable.
                 variables |= await asyncio.to_thread(restarts.correction, job, details)

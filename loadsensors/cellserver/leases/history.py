@@ -13,6 +13,7 @@ import msgspec
 from loadsensors.cells.model import History, Lease, Use, Utilisation
 
 _TABLES = "history", "temp.ongoing"
+_COLUMNS = "pool, cell, owner, job, lease, note, since, until, outcome"
 _MATCHING = """
     WHERE pool = :pool AND until >= :since AND since <= :until
       AND (:user IS NULL OR owner = :user)
@@ -48,11 +49,15 @@ def answer(
     ]
     with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:
         db.execute("PRAGMA temp_store = MEMORY")
-        db.execute("CREATE TEMP TABLE ongoing AS SELECT * FROM history WHERE 0")
+        db.execute(f"CREATE TEMP TABLE ongoing AS SELECT {_COLUMNS} FROM history WHERE 0")
         db.executemany("INSERT INTO ongoing VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", ongoing)
         db.set_progress_handler(abandoned.is_set, STEPS)
         latest = f"{_MATCHING} ORDER BY until DESC LIMIT :limit + 1"
-        rows = (row for t in _TABLES for row in db.execute(f"SELECT * FROM {t} {latest}", values))
+        rows = (
+            row
+            for t in _TABLES
+            for row in db.execute(f"SELECT {_COLUMNS} FROM {t} {latest}", values)
+        )
         uses = sorted((Use(*row) for row in rows), key=lambda use: -(use.until or 0))
         totals = _totals(db, values) if question.with_users else []
     for use in uses:

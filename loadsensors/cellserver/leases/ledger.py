@@ -50,6 +50,14 @@ MIGRATIONS = (
         WHEN reason LIKE 'the ledger %, so who uses it is unknown' THEN 'ledger_lost'
         ELSE code END;
     """,
+    """
+    ALTER TABLE history ADD COLUMN project TEXT;
+    ALTER TABLE history ADD COLUMN queue TEXT;
+    ALTER TABLE history ADD COLUMN host TEXT;
+    -- A row for each change in how many cells a pool has, and how many of them can be leased.
+    CREATE TABLE stock (pool TEXT, at REAL, total INTEGER NOT NULL, out_of_service INTEGER NOT NULL,
+        outside INTEGER NOT NULL, PRIMARY KEY (pool, at)) WITHOUT ROWID;
+    """,
 )
 
 
@@ -156,6 +164,12 @@ class Ledger:
         with self.watching():
             return bool(self._db.execute(select, [pool, since, job]).fetchone())
 
+    def latest_stock(self, pool: str) -> tuple[int, int, int] | None:
+        select = "SELECT total, out_of_service, outside FROM stock WHERE pool = ? ORDER BY at DESC"
+        with self.watching():
+            found: tuple[int, int, int] | None = self._db.execute(select, [pool]).fetchone()
+        return found
+
     def leases(self) -> list[Lease]:
         """With the bookings."""
         return self._records("leases", Lease) + self._records("bookings", Lease)
@@ -209,8 +223,13 @@ class Ledger:
     def add_history(self, lease: Lease, cells: Iterable[str], until: float, outcome: str) -> None:
         since = lease.recorded or lease.since
         rest = lease.owner, lease.job, lease.id, lease.note, since, until, outcome
-        rows = [(lease.pool, cell, *rest) for cell in cells]
-        self._db.executemany("INSERT INTO history VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        run = lease.run
+        place = (run.project, run.queue, run.attempt.host) if run else (None, None, None)
+        self.add_rows("history", ((lease.pool, cell, *rest, *place) for cell in cells))
+
+    def forget_stock(self, pool: str, before: float) -> None:
+        latest = "SELECT max(at) FROM stock WHERE pool = ?1 AND at < ?2"
+        self._db.execute(f"DELETE FROM stock WHERE pool = ?1 AND at < ({latest})", [pool, before])
 
     def add_try(self, retry: Retry, lease: Lease) -> None:
         row = lease.owner, retry.key, retry.request, lease.id, min(lease.since, time.time())

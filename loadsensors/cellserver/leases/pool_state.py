@@ -269,6 +269,13 @@ class PoolState:
         self._busy = self.layout.mask(kept_back)
         self._broken = self.layout.mask(c for c, said in kept_back.items() if said[0] == "broken")
 
+    def stock(self) -> tuple[int, int, int]:
+        """How many cells there are. Of those without a lease: how many are out of service, and how
+        many the site's `status` calls busy."""
+        unleased = self.layout.all & ~self._leased
+        out = unleased if self.doubt else unleased & ~self.usable
+        return len(self.settings.ids), out.bit_count(), (unleased & ~out & self._busy).bit_count()
+
     def summary(self) -> PoolView:
         said = (*self.doubts.items(), *self.troubles.items())
         problems = {code.value: problem for code, problem in said if problem}

@@ -83,7 +83,7 @@ def _write_draft(
     try:
         with draft.transaction():
             # Not the tokens: one that was revoked might come back.
-            for table in ("drains", "retries", "history", "memos"):
+            for table in ("drains", "retries", "history", "stock", "memos"):
                 draft.add_rows(table, old.rows(table) if old else ())
             for lease in leases:
                 draft.add(lease)

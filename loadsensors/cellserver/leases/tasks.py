@@ -34,6 +34,8 @@ LOOK_EVERY = 2.0
 #: A gap between ticks this long means that the server was stopped, and nobody could renew.
 PAUSE = 2.0
 KEY_LIFETIME = 86400
+#: How often to look whether a pool's stock has changed, for `usage`.
+COUNT_EVERY = 5.0
 MOST_PRUNED_AT_ONCE = 5000
 
 
@@ -346,6 +348,13 @@ class LeaseTasks:
         for pool in self.rules.pools.values():
             self.rules.set_doubt(pool, Code.LEDGER_UNUSABLE, doubt)
 
+    def _count_stock(self) -> None:
+        ledger = self.rules.ledger
+        for pool in self.rules.pools.values():
+            if (stock := pool.stock()) != ledger.latest_stock(pool.name):
+                with ledger.transaction():
+                    ledger.add_rows("stock", [(pool.name, self.rules.now(), *stock)])
+
     def _prune(self, now: float) -> bool:
         """Whether it got through. It does a little at a time, since all else waits meanwhile."""
         ledger, left = self.rules.ledger, MOST_PRUNED_AT_ONCE
@@ -354,10 +363,11 @@ class LeaseTasks:
             for pool in self.rules.pools.values():
                 if keep := pool.settings.keep_history:
                     left -= ledger.forget_history(pool.name, now - keep, left)
+                    ledger.forget_stock(pool.name, now - keep)
         return left > 0
 
     async def _tick(self) -> None:
-        last, pruned_at = since_boot(), -math.inf
+        last, pruned_at, counted_at = since_boot(), -math.inf, -math.inf
         while True:
             await asyncio.sleep(TICK)
             now = since_boot()
@@ -373,5 +383,8 @@ class LeaseTasks:
                 self._begin_bookings()
                 if now - pruned_at > KEY_LIFETIME / 24 and self._prune(self._clock.at_least()):
                     pruned_at = now
+                if now - counted_at > COUNT_EVERY:
+                    counted_at = now
+                    self._count_stock()
             except Unavailable:
                 self.rules.came_back()  # A full disk refuses renewals too.

@@ -18,6 +18,7 @@ JOB = r"/v1/jobs/{job:\d{1,10}\.\d{1,10}}"
 
 class _ClaimQuery(Struct):
     restarted: str = ""
+    queue: str = ""
     #: How long the prolog may still wait.
     wait: float = PROLOG_WAIT
     #: The prolog of an earlier release would not take the cells file.
@@ -37,7 +38,9 @@ def routes(rounds: Rounds, rules: LeaseRules, callers: Callers) -> web.RouteTabl
     async def claim(request: web.Request) -> web.Response:
         job = await from_hook(request, "job")
         attempt, query = await body_of(request, Attempt), query_of(request, _ClaimQuery)
-        told = await rounds.claim(job, attempt, query.restarted, min(query.wait, PROLOG_WAIT))
+        told = await rounds.claim(
+            job, attempt, query.restarted, min(query.wait, PROLOG_WAIT), query.queue
+        )
         if not query.file:
             told.pop(cells_file.VARIABLE, None)
         return answer(told)

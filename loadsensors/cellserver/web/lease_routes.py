@@ -26,7 +26,7 @@ from loadsensors.cells.model import (
     Transfer,
 )
 from loadsensors.cellserver.jobs.lending import LOAN
-from loadsensors.cellserver.leases import bookings, calendar, history
+from loadsensors.cellserver.leases import bookings, calendar, history, usage_pages
 from loadsensors.cellserver.leases.ledger import Retry
 from loadsensors.cellserver.leases.pool_state import PoolState
 from loadsensors.cellserver.leases.rules import terms
@@ -77,6 +77,11 @@ class _HistoryQuery(_ReleaseQuery):
     users: bool = True
 
 
+class _UsageQuery(Struct, forbid_unknown_fields=True):
+    since: Moment = 0
+    after: Annotated[int, Meta(ge=1, le=2**62)] | None = None
+
+
 class LeaseRoutes:
     def __init__(self, tasks: LeaseTasks, callers: Callers) -> None:
         self._tasks, self._rules, self._callers = tasks, tasks.rules, callers
@@ -91,6 +96,7 @@ class LeaseRoutes:
             web.get("/v1/pools/{pool}", self._pool),
             web.get("/v1/pools/{pool}/offers", self._offers),
             web.get("/v1/pools/{pool}/history", self._history),
+            web.get("/v1/pools/{pool}/usage", self._usage),
             web.post("/v1/pools/{pool}/leases", self._reserve),
             web.post("/v1/pools/{pool}/{deed:drain|resume}", self._drain_or_resume),
             web.get("/v1/leases/{lease}", self._lease),
@@ -174,6 +180,17 @@ class LeaseRoutes:
         if query.ids and not (past.uses or past.truncated):
             pool.layout.known(query.ids)
         return answer(past)
+
+    async def _usage(self, request: web.Request) -> web.Response:
+        pool, query = self._pool_of(request), query_of(request, _UsageQuery)
+        async with self._historian:
+            held, ledger = (
+                [each for each in pool.leases() if each.state == "held"],
+                self._rules.ledger,
+            )
+            asked = pool.name, query.since, query.after, held, self._rules.now()
+            with ledger.watching():
+                return answer(await asyncio.to_thread(usage_pages.page, ledger.path, *asked))
 
     async def _reserve(self, request: web.Request) -> web.Response:
         caller = await self._callers.identify(request)

@@ -30,6 +30,11 @@ class Metrics:
         waiting = GaugeMetricFamily(
             "loadsensors_cells_waiting", "Requests in line.", labels=["pool"]
         )
+        longest = GaugeMetricFamily(
+            "loadsensors_cells_longest_wait_seconds",
+            "How long the oldest request has waited.",
+            labels=["pool"],
+        )
         for pool in self._rules.pools.values():
             view = pool_view.of(pool)
             states = Counter(cell.state for cell in view.cells)
@@ -38,7 +43,11 @@ class Metrics:
             for user, count in Counter(cell.owner for cell in view.cells if cell.owner).items():
                 held.add_metric([view.name, user], count)
             waiting.add_metric([view.name], len(view.waiting))
-        yield from (cells, held, waiting)
+            now = self._rules.now()
+            longest.add_metric(
+                [view.name], now - min((each.since for each in view.waiting), default=now)
+            )
+        yield from (cells, held, waiting, longest)
 
     async def _scrape(self, request: web.Request) -> web.Response:
         return web.Response(

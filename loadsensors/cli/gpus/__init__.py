@@ -6,10 +6,12 @@ import click
 
 from loadsensors.cli.common import config_option, json_option
 from loadsensors.cli.gpus import drains, listing, usage
-from loadsensors.cli.gpus.probe import local_probe
 
 
-@click.group(invoke_without_command=True, commands=[drains.drain, drains.resume, usage.usage])
+@click.group(
+    invoke_without_command=True,
+    commands=[drains.drain, drains.resume, drains.detach, drains.attach, usage.usage],
+)
 @config_option
 @click.option("--cluster", is_flag=True, help="Every host's, as last reported to qmaster.")
 @click.option("--watch", is_flag=True, help="List them again every 2 s.")
@@ -21,18 +23,3 @@ def gpus(
     """List this host's GPUs, each with its state, job and use."""
     if not context.invoked_subcommand:
         listing.show(config_path, cluster, watch, as_json)
-
-
-@gpus.command()
-@config_option
-def detach(config_path: Path | None) -> None:
-    """Make the agent let go of the driver, for a reset or a reload. No GPU is offered meanwhile."""
-    local_probe(config_path).attachment.detach()
-    click.echo("Detached. When the driver is back, run: loadsensors gpus attach")
-
-
-@gpus.command()
-@config_option
-def attach(config_path: Path | None) -> None:
-    """Undo `detach`."""
-    local_probe(config_path).attachment.attach()

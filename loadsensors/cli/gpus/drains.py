@@ -1,25 +1,25 @@
 import getpass
 import re
-import secrets
-import time
+import shlex
 from pathlib import Path
+from typing import Literal
 
 import click
 
-from loadsensors.admin.waiting import report_interval
-from loadsensors.claims import Inventory
-from loadsensors.cli import devices
+from loadsensors.claims import Inventory, orders
+from loadsensors.cli import devices, fleet
 from loadsensors.cli.common import config_option
 from loadsensors.cli.gpus.probe import any_probe, local_probe
 from loadsensors.errors import ConfigError, Error
-from loadsensors.gpus import overview, remote_drains
+from loadsensors.gpus import overview
 from loadsensors.gpus.items import device_of, is_share
-from loadsensors.gpus.remote_drains import DrainOrder
-from loadsensors.gridengine.cluster import Cluster, ExecHost
-from loadsensors.gridengine.hosts import HostIndex
-from loadsensors.text import excerpt, ranges, suggest
+from loadsensors.gridengine.cluster import Cluster
+from loadsensors.text import excerpt
 
-which_argument = click.argument("which", nargs=-1, required=True, metavar="[HOST:]INDEX|UUID...")
+which_argument = click.argument("which", nargs=-1, required=True, metavar="GPUS|HOSTS[:GPUS]...")
+hosts_argument = click.argument("hosts", nargs=-1)
+#: An index, a range of them, a MIG instance such as 0:2, or a UUID.
+_GPUS = re.compile(r"\[?\d[\d,:\]-]*|(GPU|MIG)-.*")
 
 
 @click.command()
@@ -27,7 +27,7 @@ which_argument = click.argument("which", nargs=-1, required=True, metavar="[HOST
 @devices.reason_option
 @config_option
 def drain(which: tuple[str, ...], reason: str | None, config_path: Path | None) -> None:
-    """Take GPUs out of service, here or as node3:1. A job that has one keeps it."""
+    """Take GPUs out of service: 1 here, node3:0-3, or all of 'node[1-2]'. A job keeps its own."""
     here, elsewhere = _by_host(which)
     named = _named(config_path, here)
     _order(config_path, elsewhere, excerpt(reason or f"by {getpass.getuser()}"))
@@ -45,13 +45,44 @@ def resume(which: tuple[str, ...], config_path: Path | None) -> None:
     devices.put_back(named)
 
 
+@click.command()
+@hosts_argument
+@config_option
+def detach(hosts: tuple[str, ...], config_path: Path | None) -> None:
+    """Make the agent let go of the driver, here or on HOSTS. No GPU is offered meanwhile."""
+    if hosts:
+        _order_hosts(config_path, hosts, "detach")
+    else:
+        local_probe(config_path).attachment.detach()
+    click.echo(
+        " ".join(
+            [
+                "Detached. When the driver is back, run: loadsensors gpus attach",
+                *map(shlex.quote, hosts),
+            ]
+        )
+    )
+
+
+@click.command()
+@hosts_argument
+@config_option
+def attach(hosts: tuple[str, ...], config_path: Path | None) -> None:
+    """Undo `detach`."""
+    if hosts:
+        _order_hosts(config_path, hosts, "attach")
+    else:
+        local_probe(config_path).attachment.attach()
+
+
 def _by_host(which: tuple[str, ...]) -> tuple[list[str], dict[str, list[str]]]:
-    """In `node3:0,1`, both are node3's. `0:2` is a MIG instance."""
-    found, host = dict[str, list[str]](), ""
-    for word in devices.words(which):
-        if parts := re.fullmatch(r"(?!\d+:)([^:]+):(.*)", word):
-            host, word = parts.groups()
-        found.setdefault(host, []).append(word)
+    """In `node3:0,1`, both are node3's."""
+    found, hosts = dict[str, list[str]](), ""
+    for word in fleet.words(which):
+        if not _GPUS.fullmatch(word):
+            hosts, colon, word = word.partition(":")
+            word = word if colon else orders.ALL
+        found.setdefault(hosts, []).extend(orders.expand(word))
     return found.pop("", []), found
 
 
@@ -76,43 +107,31 @@ def _named(config_path: Path | None, names: list[str]) -> list[tuple[Inventory, 
 
 
 def _order(config_path: Path | None, named: dict[str, list[str]], reason: str | None) -> None:
+    """Every name is checked before any order is left."""
     if not named:
         return
-    probe, cluster, given = any_probe(config_path), Cluster(), dict[str, DrainOrder]()
-    if remote_drains.complex_of(probe.name).name not in cluster.complexes.rows:
-        raise ConfigError("that needs `assign`, and: loadsensors setup --apply")
-    index = HostIndex(cluster.exec_hosts)
-    for name, gpus in named.items():
-        if not (host := index.find(name)):
-            raise ConfigError(f'"{name}" is no exec host{suggest(name, cluster.exec_hosts[:1000])}')
-        if not (status := overview.status_of(probe.name, remote_drains.look([host])[host])):
-            raise Error(f"{host} does not report its GPUs; run this command there")
-        by_index = {row.gpu: row.uuid for row in status.rows}
-        order = given.setdefault(host, DrainOrder(secrets.token_hex(4), [], reason))
-        order.uuids += [_uuid(gpu, by_index, [], host) for gpu in gpus]
-    for host, found in remote_drains.look(list(given)).items():
-        remote_drains.leave(probe.name, host, [*_still_waiting(probe.name, found), given[host]])
-    _await(probe.name, given, remote_drains.EVERY + 2 * report_interval(cluster) + 15)
+    probe, cluster, given = any_probe(config_path).name, Cluster(), fleet.Orders()
+    for written, gpus in named.items():
+        for host, found in orders.look(fleet.hosts_named(written, cluster)).items():
+            order = given.setdefault((host, probe), fleet.new_order(reason))
+            if orders.ALL in gpus and found.load_values.get(f"{probe}_total") == "0":
+                click.echo(f"{host} has no GPUs", err=True)
+                del given[host, probe]
+            elif orders.ALL in gpus:
+                order.ids = [orders.ALL]
+            elif status := overview.status_of(probe, found):
+                by_index = {row.gpu: row.uuid for row in status.rows}
+                order.uuids += [_uuid(gpu, by_index, [], host) for gpu in gpus]
+            else:
+                raise Error(f"{host} does not report its GPUs; run this command there")
+    fleet.carry_out(given, cluster)
 
 
-def _still_waiting(probe: str, host: ExecHost) -> list[DrainOrder]:
-    obeyed = status.obeyed if (status := overview.status_of(probe, host)) else []
-    return [
-        each for each in remote_drains.waiting(probe, host.complex_values) if each.id not in obeyed
-    ]
-
-
-def _await(probe: str, given: dict[str, DrainOrder], seconds: float) -> None:
-    click.echo(f"Ordered. Waiting up to {seconds:.0f} s to hear that it is done.", err=True)
-    deadline = time.monotonic() + seconds
-    while given and time.monotonic() < deadline:
-        time.sleep(0.5)
-        for host, found in remote_drains.look(list(given)).items():
-            status = overview.status_of(probe, found)
-            if status and given[host].id in status.obeyed:
-                remote_drains.leave(probe, host, _still_waiting(probe, found))
-                uuids = given.pop(host).uuids
-                for gpu, state in {r.gpu: r.state for r in status.rows if r.uuid in uuids}.items():
-                    click.echo(f"{host}:{gpu} is {state}")
-    if given:
-        raise Error(f"no word from {ranges.fold(given)}; the order stands until it is carried out")
+def _order_hosts(
+    config_path: Path | None, hosts: tuple[str, ...], deed: Literal["detach", "attach"]
+) -> None:
+    probe, cluster = any_probe(config_path).name, Cluster()
+    names = [host for word in fleet.words(hosts) for host in fleet.hosts_named(word, cluster)]
+    found = orders.look(names).items()
+    with_gpus = (host for host, own in found if own.load_values.get(f"{probe}_total") != "0")
+    fleet.carry_out({(host, probe): fleet.new_order(deed=deed) for host in with_gpus}, cluster)

@@ -1,0 +1,1 @@
+"""`loadsensors usage`: how full things were, who had them, and who waited."""
