@@ -43,6 +43,26 @@ groups:
         annotations:
           summary: "Job {{ or $labels.exported_job $labels.job }} of {{ $labels.owner }} leaves GPU {{ $labels.gpu }} of {{ $labels.instance }} idle."
 
+      - alert: LoadsensorsGpuOverShare
+        expr: loadsensors_gpu_over_share == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Job {{ or $labels.exported_job $labels.job }} of {{ $labels.owner }} takes more than its share of the memory of GPU {{ $labels.gpu }} on {{ $labels.instance }}."
+
+      - alert: LoadsensorsLicenceExhausted
+        expr: max by (name) (loadsensors_reading{host="global", name=~".+_free"}) == 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.name }} has been 0 for 30 minutes. Run: loadsensors usage --by user --since 1h"
+
+      - alert: LoadsensorsCellsLongWait
+        expr: loadsensors_cells_longest_wait_seconds > 4 * 3600
+        labels: {severity: info}
+        annotations:
+          summary: "A request has waited over 4 hours for the pool {{ $labels.pool }}. Run: loadsensors cells list"
+
       - alert: LoadsensorsCellsOutOfService
         expr: |
           sum by (pool) (loadsensors_cells{state=~"broken|unknown|drained"})

@@ -121,12 +121,14 @@ def test_metrics_count_states_holders_and_waiters(server, client):
     client.drain("c300", "")
     with closing(stand_in_line(server, ids=["c300"])):
         _, text = request(server, "GET", "/metrics")
-    assert {
+    samples = {
         (sample.name, *sample.labels.values()): sample.value
         for family in text_string_to_metric_families(text)
         for sample in family.samples
         if sample.value
-    } == {
+    }
+    assert samples.pop(("loadsensors_cells_longest_wait_seconds", "cells")) > 0
+    assert samples == {
         ("loadsensors_cells", "cells", "free"): 296,
         ("loadsensors_cells", "cells", "leased"): 3,
         ("loadsensors_cells", "cells", "drained"): 1,

@@ -33,6 +33,18 @@ CASES = {
         {'loadsensors_gpu_info{state="drained"}': 1},
     ),
     "LoadsensorsGpuIdle": ({"loadsensors_gpu_idle": 1}, {"loadsensors_gpu_idle": 0}),
+    "LoadsensorsGpuOverShare": (
+        {"loadsensors_gpu_over_share": 1},
+        {"loadsensors_gpu_over_share": 0},
+    ),
+    "LoadsensorsLicenceExhausted": (
+        {'loadsensors_reading{name="cad_free", host="global"}': 0},
+        {'loadsensors_reading{name="gpu_free", host="node1"}': 0},
+    ),
+    "LoadsensorsCellsLongWait": (
+        {"loadsensors_cells_longest_wait_seconds": 15000},
+        {"loadsensors_cells_longest_wait_seconds": 600},
+    ),
     "LoadsensorsCellsOutOfService": (
         {'loadsensors_cells{state="broken"}': 2, 'loadsensors_cells{state="free"}': 8},
         {'loadsensors_cells{state="broken"}': 1, 'loadsensors_cells{state="free"}': 9},
