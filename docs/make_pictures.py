@@ -1,9 +1,11 @@
 """Takes the manual's pictures of the cell page: `python -m docs.make_pictures`, as root."""
 
+import tempfile
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from benchmarks import usage
 from tests.cellserver.users import stand_in_line
 from tests.support.browser import Page, chromium, free_address
 from tests.support.cell_server import CellServer
@@ -31,6 +33,19 @@ def furnish(server: CellServer, stack: ExitStack) -> None:
 def take(page: Page, choices: str, awaited: str, name: str) -> None:
     page.go(choices)
     wait_for(lambda: page.each(awaited))
+    save(page, name)
+
+
+def take_usage(page: Page) -> None:
+    """Of an invented cluster."""
+    with tempfile.TemporaryDirectory() as folder:
+        env, path = usage.invent(Path(folder), 12, 2000), Path(folder, "usage.html")
+        usage.measure(env, "--by", "project", "--html", path)
+        page.browser.get(path.as_uri())
+        save(page, "usage.png")
+
+
+def save(page: Page, name: str) -> None:
     height = round(page.each("body", "node.offsetHeight")[0])
     size = {"width": 1100, "height": height, "deviceScaleFactor": 1, "mobile": False}
     page.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
@@ -46,6 +61,7 @@ def main() -> None:
         page = Page(browser, server, f"http://{address}/", None)
         take(page, "find=8&where=board=b&neighbours=1", "#offers li", "cells.png")
         take(page, "view=timeline", "#usage .bar", "cell-timeline.png")
+        take_usage(page)
 
 
 if __name__ == "__main__":

@@ -81,7 +81,9 @@ def test_what_the_site_changed_after_setup_outlasts_removal(site):
 def test_a_changed_config_takes_back_what_it_no_longer_needs(site):
     # Nothing that changes with every report: qmaster may keep such a value once it is left out.
     site.setup(CONFIG.replace("kind: disk, path: /tmp", "kind: static, value: 1"))
-    site.setup("tags: {build: {hosts: node1, forced: true}}")
+    site.setup("tags: {build: {hosts: node1, forced: true, urgency: 500}}")
+    (row,) = (line for line in site.qconf("-sc").splitlines() if line.startswith("build "))
+    assert row.split()[7] == "500"
     shown = "\n".join(site.configuration())
     assert "seats" not in shown and "tier" not in shown
     assert site.runs("-l", "build=true") == "ran on node1"

@@ -146,7 +146,7 @@ def test_a_lease_that_waits_with_a_held_job_ends_with_the_term(lab):
     lab.wait(HOUR - 1)
     assert lab.free("cells") == ""
     lab.wait(2)
-    assert [row[-1] for row in lab.rules.ledger.rows("history")] == ["over limits.term"]
+    assert [row[8] for row in lab.rules.ledger.rows("history")] == ["over limits.term"]
 
 
 @pytest.mark.parametrize("receiver", ["root", "nobody"])
@@ -181,7 +181,7 @@ def test_a_lease_is_handed_over_within_its_receivers_limit_and_leaves_history(la
     lab.wait(60)
     moved = lab.rules.transfer(first, "bob")
     assert (moved.owner, moved.since, moved.expires) == ("bob", lab.clock(), first.expires)
-    assert [row[-1] for row in lab.rules.ledger.rows("history")] == ["transferred to bob"]
+    assert [row[8] for row in lab.rules.ledger.rows("history")] == ["transferred to bob"]
     with pytest.raises(Busy, match="bob would be over"):
         lab.rules.transfer(second, "bob")
     assert lab.rules.transfer(second, "bob", by_manager=True).counts_for == {"bob"}

@@ -36,7 +36,7 @@ def live(folder, is_own, events):
         assert phases[-1] is expected and bool(rules.pool("cells").free) == (not lease)
         if not lease:
             break
-    outcomes = [row[-1] for row in rules.ledger.rows("history")]
+    outcomes = [row[8] for row in rules.ledger.rows("history")]
     rules.ledger.close()
     return phases, outcomes
 

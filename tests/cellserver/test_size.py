@@ -18,7 +18,8 @@ def test_old_history_is_pruned_and_totals_can_be_left_out(start_cell_server):
     server.kill()
     ends = [time.time() - days * DAY for days in [31] * 12_000 + [29, 1]]
     with closing(sqlite3.connect(server.dir / "cells.db")) as db, db:
-        insert = "INSERT INTO history VALUES ('cells', 'c1', 'bob', NULL, ?1, '', ?2 - 60, ?2, 'x')"
+        values = "'cells', 'c1', 'bob', NULL, ?1, '', ?2 - 60, ?2, 'x', NULL, NULL, NULL"
+        insert = f"INSERT INTO history VALUES ({values})"
         db.executemany(insert, enumerate(ends))
     server.start()
     with closing(server.client("cells")) as client:

@@ -10,6 +10,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 
+import psutil
 import pytest
 
 from loadsensors.claims import Busy, Claimer, Grant, Job, Stage, failed_starts, lifecycle
@@ -26,6 +27,7 @@ from loadsensors.runtime.site import Site
 from loadsensors.testing import make_probe, sample
 from tests.support.jobs import details_of
 from tests.support.programs import require, write
+from tests.support.waiting import wait_for
 
 MAJOR = 241  # Kept for local use.
 #: Says which of the nodes it may open, once it gets a line.
@@ -39,6 +41,7 @@ class Node1:
         self.shepherds = {}
 
     def probe(self, name, **options):
+        options = {"prolog_waits": "1s"} | options
         return replace(
             make_probe("devices", name, **options), site=Site("node1", self.folder / "run")
         )
@@ -129,6 +132,7 @@ def test_a_process_that_only_has_the_shepherds_id_keeps_no_record_alive(node, ch
 def test_what_a_dead_job_has_left_keeps_its_items(node):
     node.start(job := node.job(1, port=1))
     left = node.popen("/bin/sleep", "60", env={"SGE_JOB_SPOOL_DIR": str(job.spool.folder)})
+    wait_for(psutil.Process(left.pid).environ)  # It is empty until exec is complete.
     node.kill_shepherd(1)
     Records(node.host_dir).sweep()
     assert f"left sleep (pid {left.pid}" in sample(node.probes[0])["port_trouble"]

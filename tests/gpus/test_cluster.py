@@ -171,3 +171,20 @@ def test_a_mere_submit_host_sees_every_gpu(start_cluster):
 
     assert wait_for(lambda: listed(host="node2", user="bob").count(" free ") == 16)
     assert listed(host="node2", user="bob") == listed()
+
+
+def test_whole_hosts_and_ranges_are_drained_and_detached(site):
+    site.setup('probes: {gpu: {kind: gpu}, port: {kind: devices, ids: "p[1-3]"}}')
+    wait_for(lambda: len(listed(site, "state")) == 3, 40)
+    assert "no exec host" in site.loadsensors("gpus", "drain", "node[1-3]", check=False).stderr
+    done = site.loadsensors("gpus", "drain", "node[1-2]")
+    assert done.stdout.count("is drained") == 3
+    site.loadsensors("gpus", "resume", "node1:0-1")
+    assert listed(site, "state") == [("free",), ("free",), ("drained",)]
+
+    site.loadsensors("devices", "drain", "node2:port:p[1-2]")
+    site.wait_for_values("node2", port_free="1")
+    site.loadsensors("gpus", "detach", "node1")
+    assert not site.drivers["node1"].open_handles()
+    site.loadsensors("gpus", "attach", "@allhosts")
+    site.wait_for_values(gpu_free="2")

@@ -7,67 +7,79 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from loadsensors.claims.items import Holder
-from loadsensors.gpus import counts, usage
+from loadsensors.claims.items import Holder, State, Verdict
+from loadsensors.gpus import counts, holdings
 from loadsensors.gpus.devices import Device
-from loadsensors.gpus.tally import Holding, Tally
+from loadsensors.gpus.items import GpuItem
 from loadsensors.gridengine import packed
 from loadsensors.gridengine.processes import Process
+from loadsensors.usage.store import Shelf, Use
+from loadsensors.usage.tally import Tally
 from tests.support.programs import loadsensors
 
 GIB, DAY = 2**30, 86400
-ALICE = Holder("7.1", "alice", since=100)
+ALICE, BOB = Holder("7.1", "alice", since=100), Holder("8.1", "bob", since=100)
+SHELF = Shelf("n1", "gpu", is_gpu=True)
 
 
-def gpu(index, utilisation, used=None, processes=()):
-    return Device(index, f"GPU-{index}", utilisation=utilisation, used=used, processes=processes)
+def gpu(index, utilisation, used=None, **more):
+    return Device(index, f"GPU-{index}", utilisation=utilisation, used=used, **more)
 
 
-def total_of(tally):
+def held(devices, holders=None):
+    """By Alice, unless `holders` says otherwise. A GPU has four shares."""
+
+    def bare(holder):
+        return Use(job=holder.job, owner=holder.owner, host="n1", started=100, ended=100, amount=0)
+
+    items = (GpuItem(each.index, key=each.uuid, device=each, users=()) for each in devices)
+    verdicts = [Verdict(item, None, State.ASSIGNED) for item in items]
+    return holdings.of(verdicts, holders or {each.uuid: ALICE for each in devices}, 4, bare)
+
+
+def totals_of(tally):
+    """By owner: the seconds held, the share used, and the peak memory."""
     tally.close_all_but([])
-    return usage.total(tally.finished)
+    return {u.owner: (u.held_seconds, u.share_used, u.peak_memory) for u in tally.finished}
 
 
 def test_two_gpus_for_ten_seconds_of_which_one_idles():
     tally = Tally()
     for now in range(101, 111):
         first, second = gpu("0", 100 if now <= 105 else 60, now % 7 * GIB), gpu("1", 0, GIB)
-        tally.observe("n1", [Holding(ALICE, each, 1, True) for each in (first, second)], now)
+        tally.observe(held([first, second]), now)
     assert tally.idle_for(9) == {"GPU-1"} and not tally.idle_for(10)
-    assert total_of(tally) == usage.Total(
-        gpu_seconds=20, used_seconds=8, utilisation=40, peak_memory=7 * GIB
-    )
+    assert totals_of(tally) == {"alice": (20, pytest.approx(0.4), 7 * GIB)}
 
 
 def test_a_gap_counts_as_given_and_says_nothing_of_use():
     tally = Tally()
     for now, utilisation in {104: 50, 110: 100, 114: 50}.items():
-        tally.observe("n1", [Holding(ALICE, gpu("0", utilisation), 1, True)], now)
-    assert total_of(tally) == usage.Total(
-        gpu_seconds=14, used_seconds=7, utilisation=50, peak_memory=None
-    )
+        tally.observe(held([gpu("0", utilisation)]), now)
+    assert totals_of(tally) == {"alice": (14, 0.5, None)}
 
 
-def test_on_a_shared_gpu_only_the_memory_of_a_jobs_own_processes_is_known():
+@pytest.mark.parametrize("by_process, shares", [(None, (None, None)), ({1: 5, 2: 85}, (0.2, 1))])
+def test_on_a_shared_gpu_only_a_jobs_own_processes_count(by_process, shares):
     processes = Process(1, "a", "alice", "7", GIB), Process(2, "b", "bob", "8", 5 * GIB)
-    tally = Tally()
-    tally.observe("n1", [Holding(ALICE, gpu("0", 0), 0.25, True)], 101)
-    tally.observe("n1", [Holding(ALICE, gpu("0", 90, 6 * GIB, processes), 0.25, False)], 104)
-    assert total_of(tally) == usage.Total(
-        gpu_seconds=1, used_seconds=None, utilisation=None, peak_memory=GIB
-    )
+    device = gpu("0", 90, 6 * GIB, memory=8 * GIB, processes=processes, by_process=by_process)
+    (tally := Tally()).observe(held([device], {"GPU-0/0": ALICE, "GPU-0/1": BOB}), 104)
+    assert totals_of(tally) == {"alice": (1, shares[0], GIB), "bob": (1, shares[1], 5 * GIB)}
+    assert holdings.over_share(device, [ALICE, BOB], 4) == {
+        "8.1": "job 8.1 (bob) takes more than its share of 2G"
+    }
 
 
 @pytest.fixture
 def store(tmp_path):
     now = time.time()
-    use = usage.Use(job="7.1", owner="=cmd", host="n1", started=now - 3600, ended=now, gpus=2)
+    use = Use(job="7.1", owner="=cmd", host="n1", started=now - 3600, ended=now, amount=2)
     uses = [
         replace(use, job="5.1", started=now - 91 * DAY, ended=now - 90 * DAY, owner="bob"),
         use,
         replace(use, job="7.2", measured=7000, busy=3500, peak_memory=GIB),
     ]
-    usage.add(tmp_path / "usage", "n1", [*uses, use], keep=400 * DAY)
+    SHELF.add(tmp_path / "usage", [*uses, use], [], [], keep=400 * DAY)
     return tmp_path / "usage"
 
 
@@ -88,11 +100,11 @@ def test_rows_by_job_and_by_user(show):
 
 
 def test_a_cut_line_loses_only_itself_and_a_newer_format_is_refused(show, store):
-    path = max(store.glob("n1/*"))
+    path = max(store.glob("n1/*.jsonl"))
     path.write_bytes(path.read_bytes() + b'{"version":1,"job":"9')
     now = time.time()
-    use = usage.Use(job="8.1", owner="bob", host="n1", started=now, ended=now, gpus=1)
-    usage.add(store, "n1", [use], keep=40 * DAY)
+    use = Use(job="8.1", owner="bob", host="n1", started=now, ended=now, amount=1)
+    SHELF.add(store, [use], [], [], keep=40 * DAY)
     done = show("--json")
     assert [row["job"] for row in json.loads(done.stdout)] == ["7.1", "7.2", "8.1"]
     assert "is damaged" in done.stderr

@@ -177,8 +177,35 @@ def test_the_explanation_names_outsiders_and_jobs_that_did_not_ask(bench):
         "  outside: 2 by carol@desk7",
         "  outside: 1 by bo@h1",
         "  outside: 1 reserved, or not listed by the server",
-        "  job 7.1 of bo asked for none, and seems to use more",
+        "  job 7.1 of bo asked for none, and its owner has 1 more on its host",
     ]
+
+
+def test_no_job_is_accused_when_its_owner_has_several_on_the_host(bench):
+    own = bench()
+    own.capacity(5, [ANN] * 5, anns(1), anns(2), anns(3))
+    assert own.last.explanation[-1] == (
+        "  the jobs 1.1, 2.1, 3.1 of ann asked for 3 in all, and their owner has 2 more on their "
+        "host; the server does not say which job has them"
+    )
+
+
+@pytest.mark.parametrize("written", [["CAD", "PRO"], {"any_of": ["CAD", "PRO"]}])
+def test_a_seat_of_any_of_several_features_will_do(bench, written):
+    own = bench(features={"cad": written})
+    printed = server(feature("CAD", 2, 2, OUTSIDER, OUTSIDER), feature("PRO", 3, 1, ANN))
+    assert own.sample(printed, qstat(anns(1))) == {"cad": 3}
+    assert (own.values["cad_total"], own.values["cad_free"]) == ("5", "2")
+    assert own.sample(server(feature("CAD", 2, 1, OUTSIDER)), qstat()) == {"cad": 1}
+    assert "PRO" in own.last.error
+
+
+@pytest.mark.parametrize(
+    "features", [{"cad": {"keep": 1}}, {"cad": ["CAD", "PRO"], "pro": "PRO"}, {"cad": ["A", "A"]}]
+)
+def test_a_feature_is_booked_exactly_once(bench, features):
+    with pytest.raises(ConfigError, match=r"needs either|would both book"):
+        bench(features=features)
 
 
 def test_when_seats_are_short_only_the_youngest_jobs_without_one_must_wait(bench):

@@ -14,9 +14,9 @@ from loadsensors.cellserver.leases.recovery import open_ledger
 from loadsensors.cellserver.leases.rules import LeaseRules
 from loadsensors.claims.manifest import Manifest
 from loadsensors.claims.records import Records
-from loadsensors.gpus import tally
 from loadsensors.gridengine.priorities import Promotions
 from loadsensors.runtime import files
+from loadsensors.usage import tally
 from tests.support.programs import loadsensors
 
 WRITTEN = Path(__file__).parent / "0.2.0"
@@ -49,7 +49,7 @@ def test_the_ledger_keeps_its_leases_drains_bookings_tokens_and_history(ledger_p
         ]
         assert [(booking.owner, booking.cells) for booking in pool.calendar] == [("alice", ("c5",))]
         assert [(token.owner, token.name) for token in ledger.tokens()] == [("alice", "ci")]
-        assert [(row[1], row[-1]) for row in ledger.rows("history")] == [("c4", "released")]
+        assert [(row[1], row[8]) for row in ledger.rows("history")] == [("c4", "released")]
 
 
 def test_the_count_of_commits_shows_a_ledger_that_was_set_back(ledger_path):
@@ -74,7 +74,16 @@ def test_the_health_of_gpus_and_devices(config, nvml, host_dir):
 def test_the_tally_opens_whole():
     path = WRITTEN / "gpu-tally.json"
     opened = msgspec.to_builtins(files.read_record(path, tally.Tally, tally.VERSION))
-    assert opened.items() >= json.loads(path.read_text()).items()
+    assert has_all_of(opened, json.loads(path.read_text()))
+
+
+def has_all_of(opened, stored):
+    """It may have gained fields."""
+    if isinstance(stored, dict):
+        return all(has_all_of(opened[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(opened) == len(stored) and all(map(has_all_of, opened, stored))
+    return opened == stored
 
 
 def test_the_usage_files(config):
@@ -85,6 +94,8 @@ def test_the_usage_files(config):
         *("1.1", "alice"),
         *(4.1, 47.5),
     ]
+    (row,) = json.loads(loadsensors("usage", "--by", "user", "--json", "-c", path).stdout)
+    assert (row["resource"], row["user"], row["held_seconds"]) == ("gpu", "alice", 4.1)
 
 
 def test_the_promotions(tmp_path, monkeypatch):

@@ -28,11 +28,11 @@ enum {
     MIG_MODE, MIG_COUNT, MIG_HANDLE, P2P, TOPOLOGY,
     EVENT_CREATE, EVENT_FREE, EVENT_REGISTER, EVENT_WAIT,
     MINOR, COMPUTE_MODE, FABRIC, MPS, INSTANCE_ID, DRIVER_VERSION, UTILISATION,
-    FIELDS, RETIRED_PAGES, NUMA_NODE, CALLS
+    FIELDS, RETIRED_PAGES, NUMA_NODE, PROCESS_UTILISATION, CALLS
 };
 
 typedef struct {
-    uint32_t live, pid, kind;
+    uint32_t live, pid, kind, utilisation;
     uint64_t memory;
 } Process;
 
@@ -74,6 +74,7 @@ typedef char *Handle;
 typedef struct { uint64_t total, free, used; } Memory;
 typedef struct { uint32_t version; uint64_t total, reserved, free, used; } Memory2;
 typedef struct { uint32_t pid; uint64_t memory; uint32_t instance, compute_instance; } ProcessInfo;
+typedef struct { uint32_t pid; uint64_t at; uint32_t sm, memory, encoder, decoder; } ProcessSample;
 typedef struct { Handle device; uint64_t type, data; uint32_t instance, compute_instance; } Event;
 typedef struct { char cluster[16]; uint32_t status, clique; uint8_t state; } Fabric;
 typedef struct { uint32_t version; Fabric fabric; } Fabric2;
@@ -352,6 +353,18 @@ int nvmlDeviceGetUtilizationRates(Handle h, unsigned rates[2])
     TRY(enter_device(UTILISATION, h));
     rates[0] = rates[1] = gpu_of(h)->utilisation;
     return gpu_of(h)->mig ? NOT_SUPPORTED : SUCCESS;
+}
+
+/* Like the real one, it has no sample of an idle process. */
+int nvmlDeviceGetProcessUtilization(Handle h, ProcessSample *to, unsigned *count, uint64_t since)
+{
+    TRY(enter_gpu(PROCESS_UTILISATION, h));
+    unsigned room = to ? *count : 0, found = 0;
+    for (Process *p = device_of(h)->processes; p < device_of(h)->processes + MAX_PROCESSES; p++)
+        if (p->live && p->utilisation && found++ < room)
+            to[found - 1] = (ProcessSample){.pid = p->pid, .at = since + 1, .sm = p->utilisation};
+    *count = found;
+    return !found ? NOT_FOUND : found > room ? INSUFFICIENT_SIZE : SUCCESS;
 }
 
 static int list_processes(int call, Handle h, unsigned *count, ProcessInfo *infos)

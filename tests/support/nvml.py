@@ -56,6 +56,7 @@ CALLS = (
     "fields",
     "retired_pages",
     "numa_node",
+    "process_utilisation",
 )
 GROUPS = {
     "memory": ("memory_v1", "memory_v2"),
@@ -71,7 +72,13 @@ _NOT_AVAILABLE = 2**64 - 1
 
 
 class _Process(ctypes.Structure):
-    _fields_ = (("live", c_uint32), ("pid", c_uint32), ("kind", c_uint32), ("memory", c_uint64))
+    _fields_ = (
+        ("live", c_uint32),
+        ("pid", c_uint32),
+        ("kind", c_uint32),
+        ("utilisation", c_uint32),
+        ("memory", c_uint64),
+    )
 
 
 class _Device(ctypes.Structure):
@@ -252,11 +259,11 @@ class Device(_Fallible):
         name = model.encode() if isinstance(model, str) else model
         _assign(self._device, used=used, name=name, memory=memory)
 
-    def start_process(self, pid, memory=2**30, graphics=False, mps=False):
+    def start_process(self, pid, memory=2**30, graphics=False, mps=False, utilisation=0):
         """With `memory` None, the driver cannot tell how much the process uses."""
         process = next((entry for entry in self._device.processes if not entry.live), None)
         assert process, f"at most {_MAX_PROCESSES} processes"
-        process.pid = pid
+        process.pid, process.utilisation = pid, utilisation
         process.kind = 2 if mps else graphics
         process.memory = _NOT_AVAILABLE if memory is None else memory
         # Last, so that a reader never sees half an entry.
