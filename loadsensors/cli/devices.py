@@ -106,6 +106,8 @@ def _sorted_out(
         # In `node3:p1,p2`, both are node3's.
         if elsewhere and ":" in elsewhere[-1] and ":" not in word:
             elsewhere.append(f"{elsewhere[-1].partition(':')[0]}:{word}")
+        elif literal := _named_here(listed, word):  # An id may look like a range.
+            named.append(literal)
         elif all(own := [_named_here(listed, id) for id in _ids(word)]):
             named += filter(None, own)
         elif alike := [f"{p.name}:{i.id}" for p, i in listed if i.id == word]:

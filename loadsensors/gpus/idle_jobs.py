@@ -26,7 +26,7 @@ from loadsensors.usage.tally import Running, Tally
 MAILED = "loadsensors_idle_mail"
 #: Hosts that want to mail at the same moment each write their name, and the last one mails.
 TIME_TO_AGREE = 2.0
-RETRY_EVERY = 60.0
+FIRST_RETRY = 60.0
 
 
 class _Outcome(Struct):
@@ -44,20 +44,27 @@ class IdleJobs:
     problem: str | None = None
 
     def __post_init__(self) -> None:
-        self._errand, self._failed_at = PolledErrand("idle jobs", _Outcome), dict[str, float]()
+        self._errand, self._attended = PolledErrand("idle jobs", _Outcome), ""
+        #: By job: when to try again, and the pause before that.
+        self._retries: dict[str, tuple[float, float]] = {}
 
     def attend(self, tally: Tally, folders: Mapping[str, str]) -> None:
         """`folders` has each job's spool folder."""
-        if isinstance(outcome := self._errand.poll(), _Outcome):
+        if isinstance(outcome := self._errand.poll(), Error):
+            outcome = _Outcome(self._attended, "failed", str(outcome))
+        if outcome:
             self._take(outcome, tally)
-        self._failed_at = {n: at for n, at in self._failed_at.items() if n in tally.running}
-        self.problem = self.problem if self._failed_at else None
+        self._retries = {name: own for name, own in self._retries.items() if name in tally.running}
+        self.problem = self.problem if self._retries else None
         for name, job in tally.running.items():
             folder = Path(folders.get(job.use.job, ""))
             if job.idle_since and _is_stopped(folder):
                 job.idle_since = {}
-            has_failed = time.time() - self._failed_at.get(name, 0) < RETRY_EVERY
+            if self.deletes and not job.is_threatened:
+                job.warned_at = None  # The config has changed since the owner was mailed.
+            has_failed = name in self._retries and time.time() < self._retries[name][0]
             if self._is_due(job) and not has_failed and self._errand.has_rested(1):
+                self._attended = name
                 with suppress(OSError):
                     self._errand.start(partial(self._act, name, job, folder))
 
@@ -73,12 +80,13 @@ class IdleJobs:
     def _take(self, outcome: _Outcome, tally: Tally) -> None:
         if not (job := tally.running.get(outcome.name)):
             return
-        self._failed_at.pop(outcome.name, None)
+        _, pause = self._retries.pop(outcome.name, (0, FIRST_RETRY / 4))
         if outcome.deed == "failed":
-            self._failed_at[outcome.name] = time.time()
+            # Ever more seldom, since a mailer that fails may deliver all the same.
+            self._retries[outcome.name] = time.time() + 4 * pause, 4 * pause
             self.problem = f"cannot act on the idle job {job.use.job}: {outcome.problem}"
         elif outcome.deed == "warned":
-            job.warned_at = time.time()
+            job.warned_at, job.is_threatened = time.time(), self.deletes
         else:
             job.idle_since = {}
         if outcome.deed != "spared":
@@ -92,20 +100,20 @@ class IdleJobs:
             own = [row for row in rows if row.number == number and row.covers(task)]
             if not own or any(set(row.state) - set("rR") for row in own):
                 return _Outcome(name, "spared")
-            is_spread = len({row.host for row in own}) > 1
             if job.warned_at is None:
-                self._warn_once(number, job, folder, will_delete=self.deletes and not is_spread)
+                self._warn_once(number, job, folder)
                 return _Outcome(name, "warned")
-            if is_spread:  # Its GPUs on the other hosts may be busy.
+            if len({row.host for row in own}) > 1:  # Its GPUs on the other hosts may be busy.
                 return _Outcome(name, "spared")
             client.call("qdel", f"{number}.{task}", timeout=10)
         except (Error, OSError) as error:
             return _Outcome(name, "failed", describe(error))
         return _Outcome(name, "deleted")
 
-    def _warn_once(self, number: int, job: Running, folder: Path, *, will_delete: bool) -> None:
+    def _warn_once(self, number: int, job: Running, folder: Path) -> None:
         # The value has the job's number, since qresub copies the context to another job.
-        sent, claim = f"{number}.sent", f"{number}.{self.host}"
+        sent = f"{number}.{'threatened' if self.deletes else 'sent'}"
+        claim = f"{number}.{self.host}"
         if requests.of_job(number).context.get(MAILED) == sent:
             return
         if _note(number, claim):
@@ -119,19 +127,19 @@ class IdleJobs:
         with suppress(OSError):  # A slave host has no such file.
             mail_list = ActiveJob(folder).config.get("mail_list", "")
         subject = f"Job {number} leaves its GPUs idle"
-        mail.send(self.host, job.use.owner, mail_list, subject, self._text(job, will_delete))
+        mail.send(self.host, job.use.owner, mail_list, subject, self._text(job))
         _note(number, sent)
 
-    def _text(self, job: Running, will_delete: bool) -> str:
+    def _text(self, job: Running) -> str:
         idle = sum(job.use.ended - since >= self.idle_after for since in job.idle_since.values())
         text = (
             f"Job {job.use.job} has {plural(job.whole_gpus, 'GPU')} on {self.host}, and has left "
             f"{idle} at 0% for {format_duration(self.idle_after)}.\n"
             "If the job does not need them, please delete it or ask for fewer.\n"
         )
-        if will_delete:
+        if self.deletes:
             limit = format_duration(2 * self.idle_after)
-            text += f"A task of this job is deleted once all its GPUs have been idle for {limit}.\n"
+            text += f"A task on one host is deleted once all its GPUs have been idle for {limit}.\n"
         return f"{text}This is the only mail about this job.\n"
 
 

@@ -25,6 +25,7 @@ def send(host: str, owner: str, mail_list: str, subject: str, text: str) -> None
     """As the owner, since the job's `-M` list is the owner's text."""
     addresses = [each for each in mail_list.split(",") if re.fullmatch(r"\w[\w.+@-]*", each)]
     mailer, quiet = _mailer_of(host), subprocess.DEVNULL
+    statuses = []
     for address in addresses or [owner]:
         argv = [mailer, "-s", subject, address]
         process = commands.start(
@@ -33,8 +34,9 @@ def send(host: str, owner: str, mail_list: str, subject: str, text: str) -> None
         with suppress(subprocess.TimeoutExpired):
             process.communicate(text.encode(), TIMEOUT)
         commands.kill_tree(process)
-        if process.returncode != 0:
-            raise CommandError(f"the mailer {mailer} has failed, with status {process.returncode}")
+        statuses.append(process.returncode)
+    if 0 not in statuses:
+        raise CommandError(f"the mailer {mailer} has failed, with status {statuses[0]}")
 
 
 def _mailer_of(host: str) -> str:

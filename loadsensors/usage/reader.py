@@ -3,17 +3,26 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import repeat
 from math import inf
+from operator import attrgetter
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from loadsensors.gridengine.wire import GLOBAL
 from loadsensors.usage import store
 from loadsensors.usage.store import RUNNING, STOCK, Row, Stock, Use
+from loadsensors.usage.tally import all_out
 
 #: A host that has not rewritten its running jobs for so long is taken to be down.
 LONGEST_SILENCE = 600.0
+#: A host that stays silent is out of service for so long, and then counts no more.
+RETIRED_AFTER = 30 * 86400
 MOST_DAMAGE_NAMED = 5
+
+_Key = tuple[str, str, float]
+_key: Callable[[Use], _Key] = attrgetter("resource", "job", "started")
 
 
 @dataclass
@@ -67,10 +76,16 @@ class Reader:
 
     def uses(self, *, with_running: bool) -> Iterator[list[Use]]:
         """In batches. A host that crashes as it writes a record writes it again."""
-        for place in self._places.values():
+        for name, place in self._places.items():
             running = _distinct(self._read(place.running, Use)) if with_running else {}
-            for month in sorted(place.uses):
-                distinct = _distinct(self._read(place.uses[month], Use))
+            later = set[_Key]()
+            for month in sorted(place.uses, reverse=True):
+                uses = self._read(place.uses[month], Use)
+                if name == GLOBAL:
+                    # Several hosts record a job. One that was down has an end that is too early.
+                    uses = sorted((u for u in uses if _key(u) not in later), key=lambda u: u.ended)
+                    later |= {_key(use) for use in uses if store.month(use.started) < month}
+                distinct = _distinct(uses)
                 running = {key: use for key, use in running.items() if key not in distinct}
                 yield list(distinct.values())
             now = time.time()
@@ -81,14 +96,31 @@ class Reader:
 
     def stocks(self) -> Iterator[tuple[Stock, float]]:
         """Each with the moment at which it ended."""
-        for place in self._places.values():
-            latest: dict[tuple[str, str], Stock] = {}
-            for month in sorted(place.stocks):
-                for stock in sorted(self._read(place.stocks[month], Stock), key=lambda s: s.at):
-                    if before := latest.get(key := (stock.resource, stock.model)):
-                        yield before, min(before.until, stock.at)
-                    latest[key] = stock
-            yield from ((stock, stock.until) for stock in latest.values())
+        for name, place in self._places.items():
+            latest: dict[tuple[str, str], tuple[Stock, Path]] = {}
+            for stock, writer in self._stocks_of(place):
+                before, earlier_writer = latest.get(
+                    key := (stock.resource, stock.model), (None, None)
+                )
+                if before and stock.at < before.until and writer != earlier_writer:
+                    is_failing = stock.out_of_service == stock.total
+                    if is_failing and before.out_of_service < before.total:
+                        continue  # Another host still reaches the licence server.
+                if before:
+                    yield before, min(before.until, stock.at)
+                latest[key] = stock, writer
+            for stock, _ in latest.values():
+                yield stock, stock.until
+                if name != GLOBAL:
+                    yield replace(all_out(stock), at=stock.until), stock.until + RETIRED_AFTER
+
+    def _stocks_of(self, place: _Place) -> Iterator[tuple[Stock, Path]]:
+        """In order, each with the folder that it was written to."""
+        for month in sorted(place.stocks):
+            found: list[tuple[Stock, Path]] = []
+            for path in place.stocks[month]:
+                found += zip(self._read([path], Stock), repeat(path.parent))
+            yield from sorted(found, key=lambda each: each[0].at)
 
     def _read(self, paths: list[Path], kind: type[Row]) -> list[Row]:
         rows = [row for path in paths for row in store.read(path, kind, self._note_damage)]
@@ -105,8 +137,8 @@ class Reader:
             yield f"{self.damaged_count:,} damaged lines are left out in all"
 
 
-def _distinct(uses: list[Use]) -> dict[tuple[str, str, float], Use]:
-    return {(use.resource, use.job, use.started): use for use in uses}
+def _distinct(uses: list[Use]) -> dict[_Key, Use]:
+    return dict(zip(map(_key, uses), uses, strict=True))
 
 
 def _until(use: Use, now: float) -> Use:

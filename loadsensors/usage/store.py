@@ -53,7 +53,7 @@ class Use(Struct, kw_only=True, gc=False):
     @property
     def share_used(self) -> float | None:
         """A job's first moments alone on a shared GPU say nothing of the rest."""
-        is_known = self.measured > 0 and self.measured > self.held_seconds / 2
+        is_known = 0 < self.measured > self.amount * (self.ended - self.started) / 2
         return self.busy / self.measured if is_known else None
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from loadsensors.usage.store import Stock, Use
 
 VERSION = 1
+DAY = 86400
 #: Across a longer gap between samples, as in a restart, the use is not known.
 LONGEST_GAP = 5.0
 #: A count that does not change is recorded again so often. So a dead host soon counts no more.
@@ -42,6 +43,8 @@ class Running(Struct):
     whole_gpus: int = 0
     #: When its owner was told that it is idle.
     warned_at: float | None = None
+    #: That mail said that it would be deleted.
+    is_threatened: bool = False
 
 
 class Tally(Struct):
@@ -87,7 +90,9 @@ class Tally(Struct):
         """None says that the probe fails, so all that there was is out of service."""
         # For a global resource, another host may have gone on counting.
         if not is_global and now - self.counted_at > LONGEST_PAUSE:
-            self._record(map(all_out, self.stocks.values()), self.counted_at, now)
+            # A day at a time, since a report looks back only a day before its period.
+            for at in range(int(max(self.counted_at, now - 400 * DAY)), int(now), DAY):
+                self._record(map(all_out, self.stocks.values()), at, min(at + DAY, now))
         self.counted_at = now
         if stocks is None:
             stocks = list(map(all_out, self.stocks.values()))

@@ -70,14 +70,16 @@ def test_an_idle_job_is_warned_once_and_then_deleted_and_others_are_spared(start
     site = start_cluster(nodes=1)
     gpus = site.add_gpus(node1=6)["node1"].gpus
     mails = write(site.dir / "mails", "", 0o666)
-    site.set_global(mailer=script(site.dir / "mailer", f'echo "$*: $(cat)" >>{mails}'))
+    site.set_global(
+        mailer=script(site.dir / "mailer", f'[ $3 != typo ] && echo "$*: $(cat)" >>{mails}')
+    )
     site.setup("probes: {gpu: {kind: gpu, shares: 2, idle_after: 6s, idle_action: delete}}")
     site.run("qconf", "-dh", "node1", check=False)
     gpus[0].set(utilisation=1)
     gpus[1].fail("utilisation", 3)
     spared = [hold(site, request)[0] for request in ("gpu=1", "gpu=1", "gpu_share=1", "gpu=1")]
     site.run("qmod", "-sj", spared[-1])
-    idle = site.submit(HOLD, "-l", "gpu=1", "-t", "1-2", "-M", "al@example.org")
+    idle = site.submit(HOLD, "-l", "gpu=1", "-t", "1-2", "-M", "al@example.org,typo")
     wait_for(mails.read_text, 60)
     assert site.state(idle) == "r"
     wait_for(lambda: site.state(idle) is None, 60)

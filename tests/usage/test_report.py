@@ -5,6 +5,7 @@ import csv
 import time
 
 import pytest
+from msgspec.structs import replace
 
 from loadsensors.usage.store import Shelf, Stock
 from loadsensors.usage.tally import LONGEST_PAUSE, Tally
@@ -121,3 +122,18 @@ def test_a_host_that_was_down_or_fails_is_out_of_service():
         tally.count(counted, now)
     changes = [(stock.at, stock.out_of_service) for stock in tally.new_stocks]
     assert changes == [(1000, 0), (1010, 4), (back, 0), (back + 5, 4)]
+
+
+def test_a_host_that_is_still_down_is_out_of_service(records):
+    last = replace(records.stock(0, 1, model="L4"), until=records.at(6))
+    records.add(Shelf("n3", "gpu", is_gpu=True), stocks=[last])
+    assert ("L4", 1, 4) in picked(records.rows(), "model count out_of_service_seconds")
+
+
+def test_a_standby_host_that_fails_changes_no_figure_of_a_licence(records):
+    before = records.rows("--resource", "cad")
+    cut_short = records.use(4, "ann", (0, 1), 2, resource="cad", peak_seats=0)
+    for host in ("a", "z"):
+        failing = records.stock(1, 4, "cad", out_of_service=4)
+        records.add(Shelf(host, "lic", is_global=True), [cut_short], [failing])
+    assert records.rows("--resource", "cad") == before

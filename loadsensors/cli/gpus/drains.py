@@ -13,7 +13,7 @@ from loadsensors.cli.gpus.probe import any_probe, local_probe
 from loadsensors.errors import ConfigError, Error
 from loadsensors.gpus import overview
 from loadsensors.gpus.items import device_of, is_share
-from loadsensors.gridengine.cluster import Cluster
+from loadsensors.gridengine.cluster import Cluster, ExecHost
 from loadsensors.text import excerpt
 
 which_argument = click.argument("which", nargs=-1, required=True, metavar="GPUS|HOSTS[:GPUS]...")
@@ -114,7 +114,7 @@ def _order(config_path: Path | None, named: dict[str, list[str]], reason: str | 
     for written, gpus in named.items():
         for host, found in orders.look(fleet.hosts_named(written, cluster)).items():
             order = given.setdefault((host, probe), fleet.new_order(reason))
-            if orders.ALL in gpus and found.load_values.get(f"{probe}_total") == "0":
+            if orders.ALL in gpus and _has_none(probe, found):
                 click.echo(f"{host} has no GPUs", err=True)
                 del given[host, probe]
             elif orders.ALL in gpus:
@@ -133,5 +133,11 @@ def _order_hosts(
     probe, cluster = any_probe(config_path).name, Cluster()
     names = [host for word in fleet.words(hosts) for host in fleet.hosts_named(word, cluster)]
     found = orders.look(names).items()
-    with_gpus = (host for host, own in found if own.load_values.get(f"{probe}_total") != "0")
+    with_gpus = (host for host, own in found if not _has_none(probe, own))
     fleet.carry_out({(host, probe): fleet.new_order(deed=deed) for host in with_gpus}, cluster)
+
+
+def _has_none(probe: str, host: ExecHost) -> bool:
+    """A host that is down reports nothing, and gets the order if it has a capacity for GPUs."""
+    total = host.load_values.get(f"{probe}_total")
+    return total == "0" or (total is None and probe not in host.complex_values)
