@@ -192,7 +192,7 @@ def test_reading_needs_no_munged(on_tcp, port):
 )
 def test_the_prolog_takes_only_its_own_variables_even_from_the_real_server(monkeypatch, told):
     monkeypatch.setattr(Transport, "call", lambda *_: told)
-    spool = SimpleNamespace(shepherd=1, folder="", group=1, environment=dict)
+    spool = SimpleNamespace(shepherd=1, folder="", group=1, environment=dict, config={})
     job = SimpleNamespace(key="1.1", spool=spool, time_left=0)
     claimer = CellClaimer({"cells": None}, CellServer(url="unix:/x").transport, print)
     with pytest.raises(Error, match="what no pool here could give"):

@@ -1,12 +1,14 @@
 """A site's own server chooses, or refuses."""
 
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 
+import psutil
 import pytest
 
 from loadsensors.cells.client import Busy, Unavailable
-from tests.cellserver.users import granted, stand_in_line, view
+from loadsensors.cellserver.leases.tasks import MOST_OFFERS_AT_ONCE
+from tests.cellserver.users import ask, granted, stand_in_line, view
 from tests.support.programs import script, write
 from tests.support.waiting import wait_for
 
@@ -81,3 +83,20 @@ def test_a_booking_begins_only_once_the_sites_server_offers_its_cells(lab, tmp_p
     write(tmp_path / "sets", "c1 c2\nc5 c7")
     wait_for(lambda: [lease.id for lease in view(server).leases] == [booking.id])
     wait_for(lambda: not view(server).problem)
+
+
+def test_one_pools_hung_offers_keep_no_other_pool_waiting(start_cell_server, tmp_path):
+    hung = script(tmp_path / "hung", f"echo >>{tmp_path}/began; exec sleep 600")
+    server = start_cell_server(f"""
+        pools:
+          cells: {{ids: "c[1-4]", offers: {hung}, timeout: 10m}}
+          other: {{ids: d1, offers: echo d1}}
+        """)
+    began = write(tmp_path / "began", "")
+    with ExitStack() as stack:
+        for _ in range(MOST_OFFERS_AT_ONCE):
+            stack.enter_context(closing(ask(server, count=1)))
+        wait_for(lambda: len(began.read_text()) == MOST_OFFERS_AT_ONCE)
+        for command in psutil.Process(server.process.pid).children():
+            stack.callback(command.kill)
+        assert stack.enter_context(closing(server.client("other"))).reserve(1).cells == ("d1",)

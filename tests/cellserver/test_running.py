@@ -1,5 +1,6 @@
 """Restarts, reloads, the ledger's migration, and the list."""
 
+import re
 import signal
 import sqlite3
 import subprocess
@@ -7,6 +8,7 @@ import time
 from contextlib import ExitStack, closing
 
 import pytest
+from msgspec.structs import replace
 
 from loadsensors.cellserver.leases.ledger import Ledger
 from tests.cellserver.users import FOUR, background, granted, receive, stand_in_line, view
@@ -31,7 +33,10 @@ def test_the_line_keeps_its_order_through_an_outage(start_cell_server, ending):
 
         waiters[0].send_signal(signal.SIGSTOP)  # The first is the last to come back.
         server.start()
-        assert view(server).waiting == before
+        # A request has an id only while its caller is connected.
+        assert [replace(w, id=None) for w in view(server).waiting] == [
+            replace(w, id=None) for w in before
+        ]
         client.release(lease.id)
         waiters[0].send_signal(signal.SIGCONT)
         for note, waiter in zip("abc", waiters, strict=True):
@@ -89,10 +94,12 @@ Ledger(pathlib.Path(sys.argv[1]))
 def test_a_migration_that_is_killed_at_any_statement_loses_nothing(tmp_path):
     def content(path):
         with closing(sqlite3.connect(path)) as db:
-            return [line for line in db.iterdump() if line.startswith("INSERT")]
+            rows = (line for line in db.iterdump() if line.startswith("INSERT"))
+            added = r",'administrator'(?=\))|(?<='released')(,NULL){3}"
+            return [re.sub(added, "", row) for row in rows if '"totals"' not in row]
 
     versions = set()
-    for step in range(30):
+    for step in range(50):
         with closing(sqlite3.connect(path := tmp_path / f"{step}.db")) as db:
             db.executescript((CHECKOUT / "tests/released/0.1.0/cells.sql").read_text())
         before = content(path)
@@ -101,10 +108,10 @@ def test_a_migration_that_is_killed_at_any_statement_loses_nothing(tmp_path):
             versions |= set(db.execute("PRAGMA user_version").fetchone())
         with closing(Ledger(path)) as ledger:
             assert len(ledger.leases()) == 2 and ledger.tokens() == []
-        assert [line.replace(",'administrator')", ")") for line in content(path)] == before
+        assert content(path) == before
         if status == 0:
             break
-    assert versions == {1, 2, 3} and step > 6
+    assert versions == {1, 2, 3, 4} and step > 6
 
 
 def test_the_list_fits_the_terminal_however_the_cells_are_scattered(start_cell_server):

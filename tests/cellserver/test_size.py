@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from loadsensors.cells.client import Refused
+from tests.cellserver.users import FOUR
 from tests.support.waiting import wait_for
 
 DAY = 86400
@@ -54,3 +55,20 @@ def test_stalled_connections_are_closed_and_a_long_wait_is_not(start_cell_server
         version = client.pool().version
         assert client.pool(after=version, wait=26).version == version
         assert [connection.recv(1) for connection in stalled] == [b""] * 3
+
+
+def test_the_totals_of_all_history_are_those_of_its_rows(lab):
+    server, alice, bob, root = lab(FOUR)
+    for client in (alice, bob, alice):
+        lease = client.reserve(3)
+        client.release(lease.id, ids=lease.cells[:1])
+        client.release(lease.id)
+    alice.release((lease := alice.reserve(2)).id, ids=lease.cells[:1])
+    with closing(sqlite3.connect(server.dir / "cells.db")) as db, db:
+        db.execute("DELETE FROM history WHERE rowid <= 4")
+    kept, counted = root.history().users, root.history(since=1).users
+    assert {(user.owner, user.leases) for user in kept} == {("alice", 2), ("bob", 1)}
+    assert [user.leases for user in kept] == [user.leases for user in counted]
+    assert [user.cell_seconds for user in kept if user.owner == "bob"] == pytest.approx(
+        [user.cell_seconds for user in counted if user.owner == "bob"], abs=1e-4
+    )

@@ -56,7 +56,7 @@ def require_within_limits(
     if ahead and start > pool.now() + ahead and not pool.is_exempt(owner):
         limit = f"{format_duration(ahead)} ahead at most"
         raise Refused(f"a booking in the pool {pool.name} may begin {limit} (limits.ahead)")
-    if sum(each.owner == owner for each in pool.calendar) >= MOST_OF_A_USER:
+    if sum(each.owner == owner for each in pool.calendar.counting_for(owner)) >= MOST_OF_A_USER:
         raise Refused(f"a user may have {MOST_OF_A_USER} bookings at most")
     pool.require_within_limits(owner, count, seconds)
     if pool.room_of(owner, start, start + seconds) < count:

@@ -1,7 +1,12 @@
 """A pool's bookings. Each keeps its cells from whatever would still have them as it begins."""
 
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from math import inf
+from operator import or_
+from typing import NamedTuple
 
 from loadsensors.cells.model import Lease
 from loadsensors.cells.picking import Layout
@@ -20,10 +25,23 @@ def expected_end(start: float, seconds: float) -> float:
     return start + (NEAR if seconds == inf else seconds)
 
 
+class _Outlook(NamedTuple):
+    """The bookings that are not over, in order. It holds until any booking begins or ends."""
+
+    made_at: float
+    good_until: float
+    starts: list[float]
+    #: The cells of none of them, of the first, of the first two, and so on.
+    cells: list[int]
+
+
 class Calendar:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._bookings: dict[str, tuple[Lease, int]] = {}
+        self._of_user = defaultdict[str, dict[str, Lease]](dict)
+        #: By the user whose bookings are left out.
+        self._outlooks: dict[str, _Outlook] = {}
 
     def __iter__(self) -> Iterator[Lease]:
         return iter(sorted((each for each, _ in self._bookings.values()), key=lambda b: b.since))
@@ -33,9 +51,17 @@ class Calendar:
 
     def add(self, booking: Lease) -> None:
         self._bookings[booking.id] = booking, self._layout.mask(booking.cells)
+        self._outlooks.clear()
+        for user in booking.counts_for:
+            self._of_user[user][booking.id] = booking
 
     def remove(self, booking: Lease) -> None:
-        del self._bookings[booking.id]
+        self._outlooks.clear()
+        for user in self._bookings.pop(booking.id)[0].counts_for:
+            self._of_user[user].pop(booking.id, None)
+
+    def counting_for(self, user: str) -> Iterable[Lease]:
+        return self._of_user.get(user, {}).values()
 
     def cells_of(self, booking_id: str | None) -> int:
         return self._bookings[booking_id][1] if booking_id in self._bookings else 0
@@ -57,6 +83,18 @@ class Calendar:
         for booking in self.during(start, end, but=but):
             kept |= self._bookings[booking.id][1]
         return kept
+
+    def kept_from_now(self, now: float, end: float, but: str = "") -> int:
+        """The same as `kept`, for the line, which asks it for each place."""
+        outlook = self._outlooks.get(but)
+        if not outlook or not outlook.made_at <= now < outlook.good_until:
+            ahead = sorted(self.during(now, inf, but=but), key=lambda booking: booking.since)
+            cells = accumulate((self.cells_of(booking.id) for booking in ahead), or_, initial=0)
+            moments = (at for b, _ in self._bookings.values() for at in (b.since, b.latest_end))
+            good_until = min((at for at in moments if at > now), default=inf)
+            starts = [booking.since for booking in ahead]
+            outlook = self._outlooks[but] = _Outlook(now, good_until, starts, list(cells))
+        return outlook.cells[bisect_left(outlook.starts, end)]
 
     def describe(self, bookings: Iterable[Lease], asked: int) -> str:
         """The first of them, with those of its cells that were asked for."""

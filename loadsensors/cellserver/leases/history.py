@@ -32,7 +32,7 @@ class Question:
     since: float | None
     until: float
     limit: int
-    #: Only they need all the rows.
+    #: For a period or for some cells, they need all of its rows.
     with_users: bool
 
 
@@ -59,13 +59,31 @@ def answer(
             for row in db.execute(f"SELECT {_COLUMNS} FROM {t} {latest}", values)
         )
         uses = sorted((Use(*row) for row in rows), key=lambda use: -(use.until or 0))
-        totals = _totals(db, values) if question.with_users else []
+        is_all = not (question.since or question.cells or question.user) and question.until >= now
+        totals = (_all_totals if is_all else _totals)(db, values) if question.with_users else []
     for use in uses:
         use.until = None if use.outcome == "held" else use.until
     start = question.since or min((row[3] for row in totals), default=now)
     offered = max(question.until - start, 1e-9) * (len(question.cells or ()) or question.pool_size)
     users = [Utilisation(owner, count, used, used / offered) for owner, count, used, _ in totals]
     return History(uses[: question.limit][::-1], users, len(uses) > question.limit)
+
+
+def _all_totals(db: sqlite3.Connection, values: dict[str, Any]) -> list[Any]:
+    return db.execute(
+        """
+        SELECT owner, sum(leases), sum(seconds), min(first) FROM (
+            SELECT owner, leases, seconds, (SELECT min(since) FROM history WHERE pool = :pool) first
+            FROM totals WHERE pool = :pool AND leases > 0
+            UNION ALL
+            SELECT owner, NOT EXISTS (
+                SELECT 1 FROM history WHERE (lease, pool, owner) = (o.lease, o.pool, o.owner)
+            ), sum(until - since), min(since)
+            FROM ongoing o WHERE pool = :pool GROUP BY lease
+        ) GROUP BY owner ORDER BY 3 DESC
+        """,
+        values,
+    ).fetchall()
 
 
 def _totals(db: sqlite3.Connection, values: dict[str, Any]) -> list[Any]:

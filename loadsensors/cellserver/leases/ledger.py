@@ -57,6 +57,24 @@ MIGRATIONS = (
     -- A row for each change in how many cells a pool has, and how many of them can be leased.
     CREATE TABLE stock (pool TEXT, at REAL, total INTEGER NOT NULL, out_of_service INTEGER NOT NULL,
         outside INTEGER NOT NULL, PRIMARY KEY (pool, at)) WITHOUT ROWID;
+    -- Each user's part of the whole history. The triggers keep it up to date.
+    CREATE TABLE totals (pool TEXT, owner TEXT, leases INTEGER NOT NULL, seconds REAL NOT NULL,
+        PRIMARY KEY (pool, owner)) WITHOUT ROWID;
+    INSERT INTO totals SELECT pool, owner, count(DISTINCT lease), sum(until - since) FROM history
+        GROUP BY pool, owner;
+    CREATE INDEX history_by_lease ON history (lease, pool, owner);
+    CREATE INDEX history_by_start ON history (pool, since);
+    CREATE TRIGGER history_added BEFORE INSERT ON history BEGIN
+        INSERT OR IGNORE INTO totals VALUES (new.pool, new.owner, 0, 0);
+        UPDATE totals SET seconds = seconds + new.until - new.since, leases = leases + NOT EXISTS (
+            SELECT 1 FROM history WHERE (lease, pool, owner) = (new.lease, new.pool, new.owner)
+        ) WHERE pool = new.pool AND owner = new.owner;
+    END;
+    CREATE TRIGGER history_forgotten AFTER DELETE ON history BEGIN
+        UPDATE totals SET seconds = seconds - old.until + old.since, leases = leases - NOT EXISTS (
+            SELECT 1 FROM history WHERE (lease, pool, owner) = (old.lease, old.pool, old.owner)
+        ) WHERE pool = old.pool AND owner = old.owner;
+    END;
     """,
 )
 

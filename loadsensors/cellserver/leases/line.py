@@ -118,6 +118,29 @@ class Turn(NamedTuple):
     is_collecting: bool
 
 
+class _Answers:
+    """What the rules have said during one walk. A long line has many places that are alike."""
+
+    def __init__(self) -> None:
+        self._allowed: dict[float | Place, int] = {}
+        self._rooms: dict[tuple[str, float] | Place, float] = {}
+
+    def suit(self, place: Place, cells: int) -> bool:
+        """Whether the place could use any of these cells."""
+        if not (cells := cells & place.wish.eligible):
+            return False
+        key: float | Place = place if place.job else place.seconds
+        if key not in self._allowed:
+            self._allowed[key] = place.rules.allowed(place)
+        return bool(cells & self._allowed[key])
+
+    def room(self, place: Place) -> float:
+        key: tuple[str, float] | Place = place if place.job else (place.owner, place.seconds)
+        if key not in self._rooms:
+            self._rooms[key] = place.rules.room(place)
+        return self._rooms[key]
+
+
 @dataclass
 class Line:
     places: list[Place] = field(default_factory=list)
@@ -135,19 +158,25 @@ class Line:
         if place in self.places:
             self.places.remove(place)
 
-    def turns(self, free: int, usable: int, avoid: int = 0) -> Iterator[Turn]:
-        """Each place's, in order.
+    def turns(
+        self, free: int, usable: int, avoid: int = 0, *, only_contenders: bool = False
+    ) -> Iterator[Turn]:
+        """Each place's, in order. `only_contenders` leaves out those that no free cell would suit.
 
         `usable` has the cells that are free or will be. A request that needs others, such as
         drained ones, may wait for weeks, and so keeps nothing from anybody. A request that would
         take its owner over the limit keeps nothing from other users.
         """
         promised, awaited, kept = Counter[str](), Counter[str](), 0
+        answers, has_jobs = _Answers(), {place.owner for place in self.places if place.job}
         for place in list(self.places):
-            room = place.rules.room(place) - promised[place.owner]
+            # A place that waits under a limit also holds back its owner's jobs.
+            if only_contenders and place.owner not in has_jobs and not answers.suit(place, free):
+                continue
+            room = answers.room(place) - promised[place.owner]
             # Else the owner's later and smaller jobs would always take the room under the limit.
             has_room = room - (awaited[place.owner] if place.job else 0) >= place.wish.count
-            offer = place.best(free, avoid) if free and has_room else None
+            offer = place.best(free, avoid) if has_room and answers.suit(place, free) else None
             is_collecting = False
             if offer:
                 free &= ~offer
@@ -155,7 +184,7 @@ class Line:
             elif place.collects and not place.stands_back:
                 if room < inf and any(place.wish.offers(usable & place.eligible)):
                     awaited[place.owner] += place.wish.count
-                if has_room and place.wish.eligible & ~kept and place.could_have(usable):
+                if has_room and answers.suit(place, ~kept) and place.could_have(usable):
                     is_collecting, kept = True, kept | place.eligible
                     free &= ~kept
             yield Turn(place, offer, free, is_collecting)
@@ -169,7 +198,7 @@ class Line:
         return kept & ~offered
 
     def left_for(self, rank: float, free: int, usable: int, avoid: int = 0) -> int:
-        for turn in self.turns(free, usable, avoid):
+        for turn in self.turns(free, usable, avoid, only_contenders=True):
             if turn.place.rank >= rank or turn.place.stands_back or not free:
                 break
             free = turn.left

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from math import inf
+from math import inf, nextafter
 
 from loadsensors.cells.cells_file import Given
 from loadsensors.cells.model import (
@@ -105,17 +105,22 @@ class PoolState:
     def is_named_job_due(self) -> bool:
         """Whether a job that has collected named cells could start now."""
         free = self.free & ~self.still_booked
-        turns = self.line.for_counted_jobs().turns(free, self.usable, self.wanted)
+        line = self.line.for_counted_jobs()
+        turns = line.turns(free, self.usable, self.wanted, only_contenders=True)
         return any(turn.offer and turn.place.books_cells for turn in turns)
 
     def turns(self) -> Iterator[Turn]:
         return self.line.turns(self.free, self.usable, self.wanted)
 
+    def offered_turns(self) -> Iterator[Turn]:
+        turns = self.line.turns(self.free, self.usable, self.wanted, only_contenders=True)
+        return (turn for turn in turns if turn.offer)
+
     def in_turn(self) -> set[Place]:
         """Those whose cells are free for them, unless the scheduler prefers another job."""
-        lines = self.line, self.line.for_counted_jobs()
-        turns = (turn for line in lines for turn in line.turns(self.free, self.usable, self.wanted))
-        return {turn.place for turn in turns if turn.offer}
+        counted = self.line.for_counted_jobs()
+        turns = counted.turns(self.free, self.usable, self.wanted, only_contenders=True)
+        return {turn.place for turn in (*self.offered_turns(), *turns) if turn.offer}
 
     def place(self, wish: Wish, owner: str, seconds: float, since: float | None = None) -> Place:
         since = since or self.now()
@@ -125,9 +130,10 @@ class PoolState:
         if not self.calendar:
             return self.layout.all
         now = self.now()
-        return self.calendar.cells_of(place.booking) or self.layout.all & ~self.calendar.kept(
+        kept = self.calendar.kept_from_now(
             now, expected_end(now, place.seconds), place.own_bookings
         )
+        return self.calendar.cells_of(place.booking) or self.layout.all & ~kept
 
     def bookings_against(self, place: Place, cells: int) -> list[Lease]:
         now = self.now()
@@ -149,7 +155,7 @@ class PoolState:
         return min(term or inf, DEFAULT_SECONDS)
 
     def booked_ahead(self) -> int:
-        return self.calendar.kept(self.now(), inf) if self.calendar else 0
+        return self.calendar.kept_from_now(self.now(), inf) if self.calendar else 0
 
     def room(self, place: Place) -> float:
         if not self.settings.limits.cells or self.calendar.cells_of(place.booking):
@@ -161,18 +167,16 @@ class PoolState:
         """How many more cells the user may have in that time. Those `besides` do not count."""
         if not self.settings.limits.cells or self.is_exempt(user):
             return inf
-        booked = [each for each in self.calendar.during(start, end) if user in each.counts_for]
+        bookings = self.calendar.counting_for(user)
+        booked = [each for each in bookings if each.since < end and start < each.latest_end]
         if not booked and start <= self.now():
             return self.settings.limits.cells - self._cells_of_user[user]
-        own = [each for each in self.leases() if user in each.counts_for]
-
-        def count_at(moment: float) -> int:
-            held = (each for each in own if moment <= self.now() or each.latest_end > moment)
-            begun = (each for each in booked if each.since <= moment < each.latest_end)
-            return len({cell for each in (*held, *begun) for cell in each.cells} - {*besides})
-
-        moments = {start, *(max(each.since, start) for each in booked)}
-        return self.settings.limits.cells - max(map(count_at, moments))
+        # A lease that is overdue counts until it has really ended.
+        soon = nextafter(self.now(), inf)
+        own = (each for each in self.leases() if user in each.counts_for)
+        spans = [(start, max(each.latest_end, soon), each.cells) for each in own]
+        spans += [(max(each.since, start), each.latest_end, each.cells) for each in booked]
+        return self.settings.limits.cells - _most_at_once(spans, besides)
 
     def best_of(self, offers: Iterator[int], at_once: bool) -> int | None:
         return self.refusals.best_of(offers, at_once)
@@ -330,6 +334,25 @@ class PoolState:
                 ("unknown", self.doubt) if self.doubt else self.kept_back[name]
             )
         return cell
+
+
+def _most_at_once(
+    spans: list[tuple[float, float, tuple[str, ...]]], besides: Collection[str]
+) -> int:
+    """How many different cells there are at the worst moment. A span has a start and an end."""
+    changes = sorted(
+        (at, step, cells)
+        for start, end, cells in spans
+        if start < end
+        for at, step in ((start, 1), (end, -1))
+    )
+    uses, most, besides = dict[str, int](), 0, set(besides)
+    for _, step, cells in changes:
+        for cell in cells:
+            if cell not in besides and (count := uses.pop(cell, 0) + step):
+                uses[cell] = count
+        most = max(most, len(uses))
+    return most
 
 
 def _lasts_beyond(lease: Lease, moment: float) -> bool:

@@ -29,7 +29,7 @@ T = TypeVar("T")
 MOST_REFUSALS = 8
 MOST_OFFERS_AT_ONCE = 8
 TICK = 0.25
-#: A waiter looks again so often, for what no change announces.
+#: The line is walked again so often, for what only time changes, such as a booking's end.
 LOOK_EVERY = 2.0
 #: A gap between ticks this long means that the server was stopped, and nobody could renew.
 PAUSE = 2.0
@@ -48,7 +48,10 @@ class LeaseTasks:
         self._stirred: set[PoolState] = set()
         self._ask_status: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
         self._ask_offers: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
-        self._asking_offers = asyncio.Semaphore(MOST_OFFERS_AT_ONCE)
+        #: By pool, so that one pool's hung command keeps no other pool waiting.
+        self._asking_offers: dict[str, asyncio.Semaphore] = defaultdict(
+            partial(asyncio.Semaphore, MOST_OFFERS_AT_ONCE)
+        )
         self._followers: dict[str, list[asyncio.Task[None]]] = {}
         #: The bookings that the site's commands are being asked about, or have just refused.
         self._beginning: set[str] = set()
@@ -65,6 +68,7 @@ class LeaseTasks:
     def follow(self, pools: Iterable[PoolState]) -> None:
         """Run their `status` and `offers`, as they are configured now."""
         for pool in pools:
+            self.waiting.wake(pool.line.places)  # Their requests may mean other cells now.
             for task in self._followers.pop(pool.name, ()):
                 task.cancel()
             commands = (
@@ -128,7 +132,7 @@ class LeaseTasks:
                     visit.step_in()
                     await asyncio.sleep(pool.settings.interval)
                 else:
-                    await visit.stand(min(left, LOOK_EVERY))
+                    await visit.stand(left)
                 is_turn = bool(tried or place.best(pool.left_for(place), at_once=True))
                 tried = set()
                 continue
@@ -159,7 +163,7 @@ class LeaseTasks:
         """A failure gives nothing out, and ends no wait that has begun."""
         place.offered, trouble = place.offered or (), None
         try:
-            async with self._asking_offers:
+            async with self._asking_offers[pool.name]:
                 layout, free = pool.layout, pool.free
                 offered = await site_commands.offers(pool, place) if pool.settings.offers else None
                 place.offered = offered if pool.layout is layout else ()
@@ -185,6 +189,7 @@ class LeaseTasks:
         for place in alike:
             place.offered, place.turned_down_at = first.offered, first.turned_down_at
             place.never = first.never
+        self.waiting.wake(alike if first.never else ())
         if any(each != (first.offered, first.is_turned_down) for each in before):
             self.rules.changed(pool)
 
@@ -212,7 +217,7 @@ class LeaseTasks:
 
     def _attend(self, pool: PoolState) -> None:
         self._stirred.discard(pool)
-        for place, offer, _, _ in pool.turns():
+        for place, offer, _, _ in pool.offered_turns():
             if offer and place.on_turn:
                 place.on_turn(offer)
         for lease in self.rules.leases.values() if pool.settings.release else ():
@@ -367,7 +372,8 @@ class LeaseTasks:
         return left > 0
 
     async def _tick(self) -> None:
-        last, pruned_at, counted_at = since_boot(), -math.inf, -math.inf
+        last = looked_at = since_boot()
+        pruned_at = counted_at = -math.inf
         while True:
             await asyncio.sleep(TICK)
             now = since_boot()
@@ -381,6 +387,10 @@ class LeaseTasks:
                     self._clock.follow(step)
                 self.rules.expire()
                 self._begin_bookings()
+                if now - looked_at > LOOK_EVERY:
+                    looked_at = now
+                    for pool in self.rules.pools.values():
+                        self._attend(pool)
                 if now - pruned_at > KEY_LIFETIME / 24 and self._prune(self._clock.at_least()):
                     pruned_at = now
                 if now - counted_at > COUNT_EVERY:

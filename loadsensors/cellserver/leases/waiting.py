@@ -1,7 +1,7 @@
 """Outside users in line. One who sends an Idempotency-Key keeps the place over a restart."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from loadsensors.cells.model import Reserve
@@ -11,7 +11,7 @@ from loadsensors.cellserver.leases.pool_state import PoolState
 from loadsensors.cellserver.leases.rules import LeaseRules, new_id
 from loadsensors.errors import Busy, NotFound, Refused, Unavailable
 
-MOST_WAITERS, MOST_WAITERS_OF_A_USER = 1000, 200
+MOST_WAITERS, MOST_WAITERS_OF_A_USER = 5000, 200
 #: After a restart, so long a place is kept for its caller to come back.
 TIME_TO_RETURN = 15.0
 
@@ -58,8 +58,17 @@ class Waiting:
         finally:
             del self._visits[place.id]
             visit.step_out()
+            if key:  # A caller that has lost its connection may be here again, with the same key.
+                twins = (v for v in self._visits.values() if v.waiter and v.waiter.key == key)
+                self.wake(twin.place for twin in twins)
             if key and visit.is_written and not self.is_stopping:
                 self._write(owner, key, None)
+
+    def wake(self, places: Iterable[Place]) -> None:
+        """Has their requests look again, for a change that gives them no cells."""
+        for place in places:
+            if visit := self._visits.get(place.id or ""):
+                visit.wake()
 
     def find(self, wait_id: str) -> "Visit":
         if wait_id not in self._visits:
@@ -105,7 +114,10 @@ class Visit:
         self.is_written = self._is_in_line = False
         self._turn = asyncio.Event()
         self._farewell: str | None = None
-        place.on_turn = lambda _: self._turn.set()
+        place.on_turn = lambda _: self.wake()
+
+    def wake(self) -> None:
+        self._turn.set()
 
     def send_away(self, farewell: str) -> None:
         self._farewell = farewell
