@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from loadsensors.claims import orders
 from loadsensors.claims.items import Holder, State, Verdict
 from loadsensors.claims.leftovers import Leftovers
-from loadsensors.claims.records import Record, Records
+from loadsensors.claims.records import SPOOL_LINK, Record, Records
 from loadsensors.errors import Error
 from loadsensors.usage import tally
 from loadsensors.usage.recorder import Recorder
@@ -31,7 +31,7 @@ class Housekeeping:
         self._inventory, site = inventory, inventory.site
         shelf = Shelf(site.host_dir.name, inventory.name, is_gpu=inventory.kind == "gpu")
         self.recorder = Recorder(shelf, site, inventory.usage_dir, inventory.keep_usage)
-        self.receiver = orders.Receiver(inventory.name, site.host, inventory.obey)
+        self.receiver = orders.Receiver(inventory.name, site, inventory.obey)
         self._records, self._counted_at = Records(site.host_dir), -inf
         patience = inventory.end_leftovers_after
         self._leftovers = Leftovers(patience) if patience else None
@@ -43,7 +43,9 @@ class Housekeeping:
         ended = {}
         with self.recorder.editing() as own:
             own.obeyed = self.receiver.poll(own.obeyed)
-            if time.monotonic() - self._counted_at > COUNT_EVERY:
+            # A service may also run where no job can, as on the master for its licences.
+            is_exec_host = (self._inventory.site.host_dir / SPOOL_LINK).is_symlink()
+            if is_exec_host and time.monotonic() - self._counted_at > COUNT_EVERY:
                 self._counted_at = time.monotonic()
                 own.count(None if verdicts is None else self._stocks(verdicts), time.time())
             if verdicts is not None:

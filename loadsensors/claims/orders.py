@@ -9,14 +9,16 @@ from typing import Literal
 from msgspec import Struct
 
 from loadsensors.claims.health import Health
+from loadsensors.claims.inbox import PREFIX, PUSHERS_TIME, Inbox
 from loadsensors.errors import Error, describe
-from loadsensors.gridengine import capacities, client, cluster, packed, qhost
+from loadsensors.gridengine import capacities, client, cluster, packed
 from loadsensors.readings import STRING, Complex, Reading
 from loadsensors.runtime.errand import PolledErrand
+from loadsensors.runtime.site import Site
 from loadsensors.text import excerpt, ranges
 
-#: How often a host looks for them.
-EVERY = 10.0
+#: How often a host looks into its inbox.
+EVERY = 7.0
 ALL = "*"
 MOST_REMARK_LENGTH = 400
 
@@ -41,7 +43,7 @@ class Done(Struct):
 
 
 def complex_of(probe: str) -> Complex:
-    return Complex(f"loadsensors_orders_{probe}", STRING, requestable="NO")
+    return Complex(f"{PREFIX}{probe}", STRING, requestable="NO")
 
 
 def waiting(probe: str, complex_values: Mapping[str, str]) -> list[Order]:
@@ -73,9 +75,9 @@ def leave(probe: str, by_host: Mapping[str, Sequence[Order]]) -> None:
 class Receiver:
     """Carries out the orders for this host. A child asks qmaster, which may hang."""
 
-    def __init__(self, probe: str, host: str, obey: Callable[[Order], str]) -> None:
-        self._probe, self._host, self._obey = probe, host, obey
-        self._errand, self._pause = PolledErrand("orders", list[Done]), 1.0
+    def __init__(self, probe: str, site: Site, obey: Callable[[Order], str]) -> None:
+        self._probe, self._inbox, self._obey = probe, Inbox(site), obey
+        self._errand, self._pause = PolledErrand("orders", list[Done]), PUSHERS_TIME
         self._done: list[Done] = []
 
     def poll(self, obeyed: list[str]) -> list[str]:
@@ -95,10 +97,8 @@ class Receiver:
 
     def _carry_out(self, obeyed: list[str]) -> list[Done]:
         done = {id: Done(id) for id in obeyed} | {each.id: each for each in self._done}
-        with suppress(Error):  # Who gave the order is told that it still waits.
-            # Son of Grid Engine answers qconf only on admin hosts.
-            found = qhost.values([complex_of(self._probe).name], self._host, capacities.TIMEOUT)
-            orders = [o for shown in found.values() for o in waiting(self._probe, shown.values)]
+        with suppress(Error, OSError):  # Who gave the order is told that it still waits.
+            orders = waiting(self._probe, self._inbox.read())
             return [done.get(order.id) or self._attempt(order) for order in orders]
         return list(done.values())
 
@@ -114,7 +114,7 @@ def drain_or_resume(order: Order, keys: Mapping[str, str], health: Health) -> st
     ids = (
         list(keys)
         if order.ids == [ALL]
-        else [id for written in order.ids for id in expand(written)]
+        else [id for word in order.ids for id in ([word] if word in keys else expand(word))]
     )
     if order.ids and not keys:
         raise Error("it lists nothing now")

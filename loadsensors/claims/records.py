@@ -33,6 +33,18 @@ FOLDER = "gpus"
 #: The record of each job that ends is copied into each folder whose name starts so. Each probe
 #: that keeps accounts has one.
 ENDED = "ended"
+#: To execd's `active_jobs`. The login script has no variable that names the spool.
+SPOOL_LINK = "active_jobs"
+
+
+def link_to_spool(host_dir: Path, active_jobs: Path) -> None:
+    link = files.make_folder(host_dir) / SPOOL_LINK
+    with suppress(OSError):
+        if os.readlink(link) == str(active_jobs):
+            return
+    with suppress(FileExistsError):
+        link.unlink(missing_ok=True)
+        link.symlink_to(active_jobs)
 
 
 class Record(Struct):
@@ -128,6 +140,8 @@ class Records:
         self._survivors: dict[Path, tuple[Process, ...]] = {}
         #: As of the last `holders`: the adopted jobs that still run.
         self.adopted: list[Record] = []
+        #: As of the last `holders`. Jobs that start together then need not each look again.
+        self._are_all_running = False
 
     def all(self) -> dict[Path, Record]:
         try:
@@ -158,13 +172,16 @@ class Records:
                 self._survivors[path] = tuple(suspects.get(pid) or identify(pid) for pid in pids)
             if (left := self._survivors.get(path)) != ():
                 holders |= {key: record.holder(key, left or ()) for key in record.keys}
+        self._are_all_running = not self._survivors
         return holders
 
     @contextmanager
     def choosing(self, job: ActiveJob) -> Iterator[None]:
         """One job at a time chooses items. Editing has another lock, since a driver may hang."""
         with self._locked("claim.lock") as descriptor:
-            self._restore(job.job_folder.parent)
+            recorded = {name.partition("-")[0] for name in os.listdir(self._folder)}
+            for key in set(os.listdir(job.job_folder.parent)) - recorded:
+                self._restore(job.job_folder.parent, key)
             yield
             if not os.fstat(descriptor).st_nlink:  # Then another job may hold a new lock.
                 raise Busy(f"{self._folder} was deleted meanwhile")
@@ -174,7 +191,7 @@ class Records:
         """The job's record. It is saved unless the block raises."""
         with self._locked():
             path, record = self._find(job)
-            if not record:
+            if not record and not self._are_all_running:
                 self._sweep()
             before = msgspec.json.encode(record)
             yield (record := record or Record.new(job))
@@ -194,7 +211,7 @@ class Records:
             with suppress(OSError):
                 files.write_whole(folder / path.name, msgspec.json.encode(record), durable=False)
         if record.fence:
-            self._restore(job.job_folder.parent)
+            self._restore(job.job_folder.parent, job.job_folder.name)
         else:
             job.remove_note(path.name)
             path.unlink(missing_ok=True)
@@ -256,9 +273,9 @@ class Records:
                         record.fence.take_down()
                     path.unlink()
 
-    def _restore(self, active_jobs: Path) -> None:
+    def _restore(self, active_jobs: Path, jobs: str = "*") -> None:
         # Path.glob raises if a job's folder goes meanwhile.
-        for name in glob.glob("*/loadsensors.*.json", root_dir=active_jobs):
+        for name in glob.glob(f"{jobs}/loadsensors.*.json", root_dir=active_jobs):
             copy = active_jobs / name
             path = self._folder / copy.name.removeprefix("loadsensors.")
             with suppress(FileNotFoundError, PermissionError):  # Its job has just ended.

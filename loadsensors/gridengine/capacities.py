@@ -87,9 +87,9 @@ class Writer:
     def differs(self, wanted: Mapping[Key, str]) -> bool:
         return bool(self._changes(wanted))
 
-    def due_in(self, has_news: bool) -> float:
-        """The seconds until the next `sync`."""
-        now, wait = monotonic(), self._pause or (self._least_gap if has_news else CHECK_EVERY)
+    def due_in(self, has_news: bool, idle_gap: float = CHECK_EVERY) -> float:
+        """The seconds until the next `sync`. Without news it comes `idle_gap` after the last."""
+        now, wait = monotonic(), self._pause or (self._least_gap if has_news else idle_gap)
         due = self._synced_at + wait
         if self._trigger_owed and not self._pause:
             due = min(due, max(self._triggered_at + TRIGGER_GAP, self._synced_at + self._least_gap))

@@ -20,9 +20,7 @@ class LargestHosts:
         asked_at, most = self._known.get(name, (-inf, inf))
         if monotonic() - asked_at > LIFETIME:
             with suppress(GridEngineError, ValueError):
-                hosts = qhost.values([total := f"{name}_total"], timeout=TIMEOUT).values()
-                most = max(
-                    (float(h.values[total]) for h in hosts if total in h.values), default=inf
-                )
+                hosts = qhost.resources([total := f"{name}_total"], None, TIMEOUT).values()
+                most = max((float(own[total]) for own in hosts if total in own), default=inf)
             self._known[name] = monotonic(), most
         return most

@@ -37,6 +37,13 @@ def values(
     return parse(client.call("qhost", "-q", *hosts, "-F", ",".join(names), "-xml", timeout=timeout))
 
 
+def resources(names: Iterable[str], only: str | None, timeout: float) -> dict[str, dict[str, str]]:
+    """By host, without its queues. qmaster would send all queue instances, even for one host."""
+    hosts, listed = ("-h", only) if only else (), ",".join(names)
+    shown = client.call("qhost", *hosts, "-F", *filter(None, [listed]), "-xml", timeout=timeout)
+    return {name: host.values for name, host in parse(shown).items()}
+
+
 def parse(text: str) -> dict[str, HostValues]:
     hosts = {}
     for host in xml.parse(text, "qhost").iter("host"):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from loadsensors.claims import Claimer, Job, Needs, Stage, failed_starts, lifecycle
 from loadsensors.claims.manifest import Manifest
-from loadsensors.claims.records import Records
+from loadsensors.claims.records import Records, link_to_spool
 from loadsensors.config.load import broken, built_in, load_sound
 from loadsensors.config.model import Config
 from loadsensors.errors import Busy, ConfigError, Error, Refused, describe
@@ -18,7 +18,7 @@ from loadsensors.gridengine.hosts import set_this_host
 from loadsensors.gridengine.spool import ActiveJob
 from loadsensors.gridengine.wire import granted_variable
 from loadsensors.probes.placement import as_here, is_placed_here
-from loadsensors.runtime import files, logs
+from loadsensors.runtime import logs
 from loadsensors.runtime.children import discard_output
 from loadsensors.text import printable
 
@@ -132,7 +132,7 @@ def _prolog(hook: Hook, spool: ActiveJob, services_config: Config | None) -> str
     inherited |= seen.intersection(map(granted_variable, set_up))
     spool.export(dict.fromkeys(inherited, "") | started.variables)
     if spool.is_login:
-        _link_to_spool(hook.host_dir, spool)
+        link_to_spool(hook.host_dir, spool.folder.parent)
     return started.cgroup
 
 
@@ -219,12 +219,3 @@ def _prepare(hook: Hook, spool: ActiveJob, config: Config | None, *, with_pools:
 def _check_process(claimers: list[Claimer], services_config: Config | None) -> None:
     if services_config and not all("service_imports" in vars(type(c)) for c in claimers):
         raise NeedsOwnProcess
-
-
-def _link_to_spool(host_dir: Path, spool: ActiveJob) -> None:
-    """For the login script, which has no variable that names the spool."""
-    link, spools = files.make_folder(host_dir) / "active_jobs", spool.folder.parent
-    if link.resolve() != spools.resolve():
-        with suppress(FileExistsError):
-            link.unlink(missing_ok=True)
-            link.symlink_to(spools)

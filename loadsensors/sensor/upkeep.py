@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from loadsensors.claims import adoption, failed_starts
 from loadsensors.claims.manifest import Manifest
-from loadsensors.claims.records import Records
+from loadsensors.claims.records import Records, link_to_spool
 from loadsensors.config.model import Config
 from loadsensors.errors import Error, describe
 from loadsensors.gridengine.spool import ActiveJob
@@ -103,6 +103,8 @@ def _tidy(config: Config, probes_here: Collection[str] | None) -> tuple[HookStat
     failures = failed_starts.summary(host_dir) if config.needs() else None
     with suppress(Error, OSError):  # A probe that reads a damaged file reports it.
         (records := Records(host_dir)).sweep()
+        if config.inventories() and _active_jobs().is_dir():
+            link_to_spool(host_dir, _active_jobs())
         if probes_here is not None:
             Manifest.keep_only(host_dir, probes_here)
             records.keep_ended_in([each.ended_folder for each in config.inventories()])

@@ -1,40 +1,44 @@
 """When to wake the scheduler for items that a job has given back.
 
 The items' capacity does not change, and qmaster hears of the job's end up to a second after we do.
+execd removes the job's spool folder once qmaster has confirmed that, so we need not ask qmaster.
 """
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from time import monotonic
 
-from loadsensors.errors import GridEngineError
-from loadsensors.gridengine import qhost
+from loadsensors.claims.records import Records
+from loadsensors.errors import Error
 
-LOOK_EVERY = 0.1
+LOOK_EVERY = 0.02
+#: With KEEP_ACTIVE in `execd_params`, the folder stays.
 PATIENCE = 2.0
 
 
 class EndedJobs:
-    def __init__(self, host: str) -> None:
-        self._host, self._until = host, 0.0
-        self._booked: Mapping[str, int] = {}
-        #: By consumable: how many qmaster should come to show as left.
-        self.awaited: dict[str, int] = {}
+    def __init__(self, host_dir: Path) -> None:
+        self._records, self._booked = Records(host_dir), dict[str, int]()
+        self._running: set[str] = set()
+        #: The folders of the jobs that have ended, each with the moment at which we give up on it.
+        self.awaited: dict[str, float] = {}
 
-    def note(self, free: Mapping[str, int], booked: Mapping[str, int]) -> None:
-        if ended := {n: free[n] for n in booked if booked[n] < self._booked.get(n, 0)}:
-            self.awaited, self._until = ended, monotonic() + PATIENCE
-        self._booked = booked
+    def note(self, booked: Mapping[str, int]) -> None:
+        """`booked` says how many of each consumable the host's jobs have."""
+        if booked != self._booked:
+            self._booked = dict(booked)
+            with suppress(Error, OSError):  # The scheduler then finds the items by itself.
+                records = self._records.all().values()
+                running = {job.folder for job in records if job.keys and job.is_running()}
+                self.awaited |= dict.fromkeys(self._running - running, monotonic() + PATIENCE)
+                self._running = running
 
     def have_arrived(self) -> bool:
-        """True once after each job's end. It asks qmaster."""
-        with suppress(GridEngineError, ValueError):
-            if monotonic() < self._until and not self._are_shown():
-                return False
-        self.awaited = {}
-        return True
-
-    def _are_shown(self) -> bool:
-        hosts = qhost.values(self.awaited, only=self._host, timeout=PATIENCE).values()
-        left = {name: text for host in hosts for name, text in host.values.items()}
-        return all(float(left.get(name, 0)) >= count for name, count in self.awaited.items())
+        """True once after each job's end."""
+        before, now = len(self.awaited), monotonic()
+        self.awaited = {
+            folder: at for folder, at in self.awaited.items() if now < at and os.path.exists(folder)
+        }
+        return len(self.awaited) < before

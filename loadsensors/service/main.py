@@ -37,7 +37,7 @@ class Service:
         self._listener = Listener(loop, site, self._publisher.accept)
         self._board = Board(loop, self._changed, self._publisher.publish)
         self._sampler = Sampler(loop, self._board)
-        self._pusher = Pusher(loop, self._board)
+        self._pusher = Pusher(loop, self._board, site)
         self._metrics = Metrics(loop, site)
         self._watch = ConfigWatch(loop, config_path, self._configure)
         self._watchdog = loop.timer(self._feed_watchdog)

@@ -1,23 +1,28 @@
 """What the pushing process does. It may wait for qconf, which the service itself never does."""
 
-import select
+import selectors
 import socket
 import time
+from math import inf
 from time import monotonic
 
 from msgspec import Struct
 
+from loadsensors.claims.inbox import Inbox
 from loadsensors.errors import GridEngineError
-from loadsensors.gridengine import capacities, resource_maps
+from loadsensors.gridengine import capacities, idle_calls, resource_maps
 from loadsensors.gridengine.capacities import Key
 from loadsensors.gridengine.wire import GLOBAL, LoadValue
 from loadsensors.runtime.channel import Channel
+from loadsensors.runtime.site import Site
 from loadsensors.sampler.report import pusher_complex
 from loadsensors.sampler.state import Push
 from loadsensors.service import ended_jobs
 from loadsensors.service.election import Election
 
 LEAST_GAP = 0.1
+#: So the service can tell an idle pusher from a hung one.
+HEARTBEAT = 5.0
 
 
 class ProbeCapacities(Struct):
@@ -36,39 +41,48 @@ class ProbeCapacities(Struct):
 
 
 class Pushing:
-    def __init__(self, host: str) -> None:
-        self._host = host
+    def __init__(self, site: Site) -> None:
+        self._host, self._inbox = site.host, Inbox(site)
         self._writer = capacities.Writer(LEAST_GAP)
         self._elections: dict[str, Election] = {}
         self._orders: list[ProbeCapacities] = []
         self._read_for: set[Key] = set()
-        self._ended_jobs = ended_jobs.EndedJobs(host)
+        self._ended_jobs = ended_jobs.EndedJobs(site.host_dir)
+        self._state, self._idle_gap = Push(), capacities.CHECK_EVERY
 
     def run(self, connection: socket.socket) -> None:
         channel = Channel(connection, list[ProbeCapacities])
+        beat_at, selector = monotonic(), selectors.PollSelector()
+        selector.register(connection, selectors.EVENT_READ)
         while True:
             has_news = (
                 self._writer.differs(self._wanted(renew=False)) or not self._elections_known()
             )
-            wait = max(self._writer.due_in(has_news), 0) if self._orders else None
-            is_looking = (
-                self._ended_jobs.awaited and wait is not None and wait > ended_jobs.LOOK_EVERY
-            )
-            timeout = ended_jobs.LOOK_EVERY if is_looking else wait
-            if select.select([connection], [], [], timeout)[0]:
+            wait = max(self._writer.due_in(has_news, self._idle_gap), 0) if self._orders else inf
+            look = ended_jobs.LOOK_EVERY if self._ended_jobs.awaited else HEARTBEAT
+            if selector.select(min(wait, look)):
                 self._take([self._orders, *channel.receive()][-1])
-            elif not is_looking:
-                channel.send(self._sync())
-            elif self._ended_jobs.have_arrived():
+            elif wait <= look:
+                self._state = self._sync()
+                self._idle_gap, beat_at = self._next_idle_gap(), -inf
+            if self._ended_jobs.have_arrived():
                 self._writer.owe_trigger()
+            if monotonic() >= beat_at + HEARTBEAT:
+                channel.send(self._state)
+                beat_at = monotonic()
+
+    def _next_idle_gap(self) -> float:
+        """An election needs a quick look, and so does a problem that somebody may be fixing."""
+        if self._state.problem or any(order.is_global for order in self._orders):
+            return capacities.CHECK_EVERY
+        now = time.time()
+        return idle_calls.latest_turn(self._host, now) + idle_calls.EVERY - now
 
     def _take(self, orders: list[ProbeCapacities]) -> None:
         self._orders = orders
         free = {name: count for order in orders for name, count in order.free.items()}
         offered = (each for order in orders for each in order.capacities if each.name in free)
-        self._ended_jobs.note(
-            free, {name: int(float(text)) - free[name] for _, name, text in offered}
-        )
+        self._ended_jobs.note({name: int(float(text)) - free[name] for _, name, text in offered})
 
     def _sync(self) -> Push:
         shared = [order.probe for order in self._orders if order.is_global]
@@ -80,6 +94,8 @@ class Pushing:
         except GridEngineError as error:
             self._elections.clear()  # Another host may take over meanwhile.
             return Push(problem=_with_cure(str(error), self._host))
+        if own := self._writer.held_on(self._host):
+            self._inbox.fill(own)
         for probe in shared:
             stamp = self._writer.held.get(_stamp_key(probe))
             self._elections.setdefault(probe, Election(self._host)).observe(stamp, monotonic())

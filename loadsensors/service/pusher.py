@@ -3,10 +3,10 @@
 import socket
 
 from loadsensors.gridengine import capacities
-from loadsensors.gridengine.hosts import this_host
 from loadsensors.gridengine.wire import GLOBAL, LoadValue
 from loadsensors.runtime import logs
 from loadsensors.runtime.loop import Loop
+from loadsensors.runtime.site import Site
 from loadsensors.runtime.supervisor import Supervisor
 from loadsensors.sampler.board import Board
 from loadsensors.sampler.state import ProbeState, Push
@@ -16,9 +16,9 @@ LONGEST_SILENCE = capacities.CHECK_EVERY + 2 * capacities.TIMEOUT + 2
 
 
 class Pusher(Supervisor[Push]):
-    def __init__(self, loop: Loop, board: Board) -> None:
+    def __init__(self, loop: Loop, board: Board, site: Site) -> None:
         super().__init__(loop, "push", Push)
-        self._board = board
+        self._board, self._site = board, site
         self._orders: list[ProbeCapacities] = []
         self._silence = loop.timer(self._overdue)
 
@@ -37,7 +37,7 @@ class Pusher(Supervisor[Push]):
             self.send(orders)
 
     def main(self, connection: socket.socket) -> None:
-        Pushing(this_host()).run(connection)
+        Pushing(self._site).run(connection)
 
     def started(self) -> None:
         self._silence.start(LONGEST_SILENCE)

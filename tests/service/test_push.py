@@ -2,6 +2,7 @@ import time
 
 import pytest
 
+from loadsensors.gridengine.idle_calls import latest_turn
 from tests.support.programs import write
 from tests.support.waiting import wait_for
 
@@ -47,7 +48,7 @@ def test_a_failing_probe_pushes_zero_and_drift_is_undone(site):
     site.serve()
     site.wait_for_capacity(units="2")
     site.qconf("-mattr", "exechost", "complex_values", "units=9", "node1")
-    site.wait_for_capacity(units="2")
+    site.wait_for_capacity(units="2", seconds=90)
     site.value.unlink()
     site.wait_for_capacity(units="0")
 
@@ -70,13 +71,21 @@ def test_a_host_without_rights_says_so_and_reports_what_is_free(site):
     assert site.runs("-l", "units=2")
 
 
-def test_an_idle_service_calls_qconf_at_most_once_in_ten_seconds(site):
+def test_an_idle_host_calls_qmaster_once_a_minute_for_all_its_probes(start_cluster):
+    site = start_cluster(nodes=1)
+    site.add_gpus(node1=2)
     calls = site.count_calls()
+    site.setup("probes: {gpu: {kind: gpu, push: true}, port: {kind: devices, ids: p1}}")
     site.serve()
-    site.wait_for_values(units="4")
+    site.wait_for_values(loadsensors_push="ok", gpu="2")
     start, count = time.monotonic(), len(calls())
-    wait_for(lambda: len(calls()) >= count + 2, 60)
-    assert time.monotonic() - start > 10
+    wait_for(lambda: len(calls()) >= count + 2, 150)
+    assert time.monotonic() - start > 59
+
+
+def test_hosts_call_at_different_seconds():
+    seconds = {int(latest_turn(f"node{number}", 60)) for number in range(600)}
+    assert len(seconds) == 60
 
 
 def test_free_gpus_are_pushed(start_cluster):
