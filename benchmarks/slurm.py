@@ -30,6 +30,7 @@ ProctrackType=proctrack/pgid
 TaskPlugin=task/none
 MpiDefault=none
 SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 Licenses=gpu:1
 NodeName=node1 CPUs=2
@@ -43,6 +44,7 @@ def slurm(stack, more=""):
     site = stack.enter_context(Site(None, nodes=1))
     config = CONFIG.format(munge=site.start_munged(), dir=site.dir) + more
     env = {"SLURM_CONF": str(write(site.dir / "slurm.conf", config))}
+    write(site.dir / "cgroup.conf", "CgroupPlugin=cgroup/v1")  # It uses none, but must name one.
     for daemon, host in (("slurmctld", "master"), ("slurmd", "node1")):
         site.popen(f"/usr/sbin/{daemon}", "-D", host=host, env=env, stderr=subprocess.DEVNULL)
     wait_for(lambda: "idle " in site.run("sinfo", env=env, check=False).stdout, 60)

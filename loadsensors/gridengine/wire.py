@@ -6,6 +6,7 @@ and copies each field into a 1,000-byte buffer.
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from loadsensors.readings import Value, ValueType
@@ -107,6 +108,7 @@ def parse_line(line: str) -> LoadValue:
     return LoadValue(fields[0], check_name(fields[1]), fields[2])
 
 
+@lru_cache(256)  # A GPU probe asks this of each model, four times a second.
 def requestable(name: str) -> str:
     """A product's name as `qsub -l` can ask for it: no spaces, commas or brackets."""
     return "_".join(re.findall(r"[A-Za-z0-9.-]+", re.sub(r"\((R|TM)\)", "", name, flags=re.I)))
