@@ -1,4 +1,4 @@
-"""Takes the manual's pictures of the cell page: `python -m docs.make_pictures`, as root."""
+"""Takes the manual's pictures: `python -m docs.make_pictures`, as root."""
 
 import tempfile
 import time
@@ -46,7 +46,7 @@ def take_usage(page: Page) -> None:
 
 
 def save(page: Page, name: str) -> None:
-    height = round(page.each("body", "node.offsetHeight")[0])
+    height = round(page.each("html", "node.offsetHeight")[0])
     size = {"width": 1100, "height": height, "deviceScaleFactor": 1, "mobile": False}
     page.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
     page.browser.save_screenshot(Path(__file__).with_name(name))

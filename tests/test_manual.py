@@ -1,4 +1,4 @@
-"""The manual's commands are run as they stand, and its generated page is up to date."""
+"""The manual's commands are run as they stand, and its generated pages are up to date."""
 
 import re
 import shutil
@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.support.programs import BIN, CHECKOUT, parse_report
+from docs import make_reference
+from tests.support.programs import CHECKOUT, parse_report
 
 PAGES = [*sorted(CHECKOUT.glob("*.md")), *sorted((CHECKOUT / "docs").glob("*.md"))]
 
@@ -15,11 +16,10 @@ def shell_blocks(page):
     return re.findall(r"```sh\n(.*?)```", (CHECKOUT / page).read_text(), re.DOTALL)
 
 
-def test_the_reference_is_what_the_code_makes():
-    made = subprocess.check_output(
-        [BIN / "python", "docs/make_reference.py"], cwd=CHECKOUT, text=True
-    )
-    assert made == (CHECKOUT / "docs/reference.md").read_text()
+@pytest.mark.parametrize("name", make_reference.PAGES)
+def test_a_generated_page_is_what_the_code_makes(name):
+    made = make_reference.page(make_reference.PAGES[name])
+    assert made == (CHECKOUT / "docs" / name).read_text(), "run: python -m docs.make_reference"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -35,9 +35,8 @@ def test_each_link_has_its_target(page):
 
 
 @pytest.mark.packaging
-def test_the_readmes_commands_start_the_demo_print_a_report_and_run_what_ci_runs(tmp_path):
-    demo, install, test = shell_blocks("README.md")
-    assert demo == "tests/run demo\n"
+def test_the_readmes_commands_print_a_report_and_run_what_ci_runs(tmp_path):
+    install, test = shell_blocks("README.md")
     shutil.copytree(
         CHECKOUT,
         tmp_path / "checkout",

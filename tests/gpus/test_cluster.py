@@ -113,7 +113,7 @@ def test_usage_outlasts_a_restart_and_a_killed_shepherd_and_waste_is_told(site):
     assert row["gpu_seconds"] >= 1 and (row["utilisation"], row["peak_memory"]) == (None, None)
 
     (site.common / "loadsensors-usage/node1").rename(site.dir / "unshared")
-    wait_for(lambda: "does not arrive here" in doctor(site))
+    wait_for(lambda: "do not arrive here" in doctor(site))
 
 
 def test_shares_pack_lie_on_one_gpu_and_keep_it_from_going_whole(site):

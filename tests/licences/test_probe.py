@@ -276,7 +276,7 @@ def test_programs_of_one_group_book_each_others_cores(bench):
 
 def test_the_manuals_seventh_licence_manager(tmp_path):
     (source,) = re.findall(
-        r"```python\n(.*?)```", (CHECKOUT / "docs/licences.md").read_text(), re.S
+        r"```python\n(.*?)```", (CHECKOUT / "docs/licence-parser.md").read_text(), re.S
     )
     write(tmp_path / "site_licences.py", source)
     options = "site_licences:Keyring", f"run=cat {tmp_path}/printed", "features={cad: CAD}"

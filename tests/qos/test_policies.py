@@ -51,7 +51,9 @@ def test_no_job_is_overtaken_by_one_submitted_after_its_deadline(arrivals):
 
 
 def test_the_manuals_policy_takes_turns_after_the_overdue(run):
-    source = re.search(r"```python\n(.*?)```", (CHECKOUT / "docs/qos.md").read_text(), re.S)[1]
+    source = re.search(r"```python\n(.*?)```", (CHECKOUT / "docs/qos-policy.md").read_text(), re.S)[
+        1
+    ]
     pending = [job(1), job(2), job(3, within=10), *(job(n, "alice") for n in (4, 5, 6))]
     running = [Running(number=9, owner="bob", service_class="", started=0)]
     order = run(source, pending, running, "fewest_slots_first")

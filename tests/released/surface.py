@@ -17,10 +17,11 @@ from pathlib import Path
 import click
 from prometheus_client.parser import text_string_to_metric_families
 
+from docs import make_reference
 from loadsensors.cli.main import main
 from tests.cellserver.users import ask, request
 from tests.support.cell_server import CellServer
-from tests.support.programs import BIN, CHECKOUT, environment, loadsensors, write
+from tests.support.programs import BIN, environment, loadsensors, write
 from tests.support.waiting import wait_for
 
 MODULES = ("probes", "probes.licences", "claims", "testing", "qos", "cells.client")
@@ -55,8 +56,7 @@ def commands(command=main, path="loadsensors"):
 
 
 def config_keys():
-    made = [BIN / "python", CHECKOUT / "docs/make_reference.py"]
-    page, chapter = subprocess.check_output(made, text=True), ""
+    page, chapter = make_reference.page(make_reference.options), ""
     kinds = dict(re.findall(r"^## `kind: (\w+)`(.*?)(?=^## |\Z)", page, re.MULTILINE | re.DOTALL))
     page = re.sub(r"Its options are those of `(\w+)`.", lambda same: kinds[same[1]], page)
     for part in page.split("\n##")[1:]:
