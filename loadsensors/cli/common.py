@@ -29,7 +29,7 @@ config_option = click.option(
     "config_path",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="The config. Default: $LOADSENSORS_CONFIG, the cell's, /etc's, or the built-in one.",
+    help="The config. Default: $LOADSENSORS_CONFIG, or common/loadsensors.yaml, or the system's.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

@@ -18,7 +18,7 @@ from loadsensors.text import excerpt
 
 COLUMNS = ("probe", "id", "state", "job", "owner", "reason")
 
-reason_option = click.option("--reason", help="Shown wherever it is listed.")
+reason_option = click.option("--reason", help="Why, for others to read.")
 which_argument = click.argument(
     "which", nargs=-1, required=True, metavar="[HOSTS:][PROBE:]IDS|HOSTS..."
 )

@@ -34,7 +34,9 @@ from loadsensors.text import excerpt, printable, suggest
 )
 @click.option("--by", type=click.Choice(list(holders.KEYS)), help="Show who held and used each.")
 @since_option
-@click.option("--until", callback=parsed(parse_past), help="The same. Default: now.")
+@click.option(
+    "--until", callback=parsed(parse_past), help="A date and time, or an age. Default: now."
+)
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @json_option
 @click.option(

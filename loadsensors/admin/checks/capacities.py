@@ -69,7 +69,7 @@ def global_probes(checkup: Checkup) -> Iterator[Finding]:
             stamp = held.get(report.pusher_complex(probe.name).name)
             if fault := why_hosts.of_pusher(probe.name, stamp, checkup.up):
                 problem, failing_host = fault
-                cure = f"fix what it asks; `loadsensors probe {probe.name}` there tries it again"
+                cure = f"to see why, run on that host: loadsensors probe {probe.name}"
                 at = (failing_host,) if failing_host else tuple(hosts)
                 yield Finding(problem, cure if failing_host else START_SERVICE, at)
         elif len(hosts) > 1:

@@ -41,5 +41,5 @@ def pools(checkup: Checkup) -> Iterator[Finding]:
             yield Finding(problem, "end its processes; the cells then come back", host)
         for cell in view.cells:
             if cell.state == "drained" and cell.code not in (None, Code.ADMINISTRATOR):
-                cure = "check them, then: loadsensors cells resume IDS"
+                cure = "check those cells, and then run: loadsensors cells resume IDS"
                 yield Finding(f"drained: {cell.reason}", cure, (cell.id,))

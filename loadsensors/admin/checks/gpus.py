@@ -16,7 +16,7 @@ def usage_store(checkup: Checkup) -> Iterator[Finding]:
             status = overview.status_of(probe.name, host)
             if status and status.has_usage and not (store / name.partition(".")[0]).exists():
                 cure = "share that folder, name a shared one as `usage_dir`, or copy it with rsync"
-                yield Finding(f"what it writes to {store} does not arrive here", cure, (name,))
+                yield Finding(f"its usage records do not arrive here, in {store}", cure, (name,))
 
 
 def models(checkup: Checkup) -> Iterator[Finding]:

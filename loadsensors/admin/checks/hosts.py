@@ -54,7 +54,7 @@ def reports(checkup: Checkup) -> Iterator[Finding]:
         elif any(checkup.reported(host, name) != "0" for name in (report.FAILING, report.ALARM)):
             # The counts decide, since qmaster may keep a reason that arrived during an outage.
             reason = checkup.reported(host, report.REASON)
-            cure = "run `loadsensors probe NAME` there"
+            cure = "on that host, run `loadsensors probe NAME` with the failing probe's name"
             closed = "closed to new jobs, and " * checkup.is_closed(host)
             yield Finding(f"{closed}failing: {reason}", cure, (host,))
 
@@ -62,14 +62,16 @@ def reports(checkup: Checkup) -> Iterator[Finding]:
 #: By words in a trouble. For these, nothing is wrong with the hardware.
 CURES = {
     "started before setup": "wait until that job uses its own or ends; nothing is broken",
-    "idle for over": "ask the job's owner, unless the job is suspended",
+    "idle for over": "nothing is broken; unless the job is suspended, ask its owner to end it",
     "more than its share": "ask the job's owner to ask for more shares",
 }
 
 
 def prologs(checkup: Checkup) -> Iterator[Finding]:
     minutes = format_duration(failed_starts.LIFETIME)
-    cure = f"fix that; this goes once the job starts there, or {minutes} after its last try"
+    cure = (
+        f"fix that cause; the note goes when the job starts there, or {minutes} after its last try"
+    )
     for host in checkup.cluster.exec_hosts:
         if (told := checkup.reported(host, report.PROLOG)) not in (None, failed_starts.NONE):
             yield from (Finding(each, cure, (host,)) for each in str(told).split(" | "))

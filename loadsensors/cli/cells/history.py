@@ -21,7 +21,7 @@ USERS = ("owner", "leases", "cell_hours", "percent")
 @click.option("--ids", "--cell", multiple=True, help="Only these cells.")
 @click.option("--user", help="Only this user.")
 @since_option
-@click.option("--until", callback=parsed(parse_past), help="The same.")
+@click.option("--until", callback=parsed(parse_past), help="A date and time, or an age.")
 @click.option("--limit", default=1000, show_default=True, help="List the latest this many.")
 @click.option("--by-user", is_flag=True, help="Show each user's utilisation instead.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")

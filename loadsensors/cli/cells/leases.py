@@ -23,7 +23,7 @@ from loadsensors.runtime.sockets import user_name
 @with_client
 @with_which
 @click.option("--limit", default=20, show_default=True, help="Show this many at most.")
-@duration_option("--for", "seconds", help="For a lease so long. Default: 1h.")
+@duration_option("--for", "seconds", help="How long the lease would last. Default: 1h.")
 @from_option
 @json_option
 def offers(
@@ -54,7 +54,7 @@ def offers(
     "--for", "seconds", help="When it expires. Default: 1h, or the pool's shorter term."
 )
 @from_option
-@click.option("--keep", is_flag=True, help="It stays yours, and your jobs take turns on it.")
+@click.option("--keep", is_flag=True, help="Keep the lease for many jobs.")
 @json_option
 def reserve(
     client: Client,
@@ -74,7 +74,7 @@ def reserve(
 @duration_option("--for", "seconds", help="From now. Default: as long as before.")
 @json_option
 def renew(client: Client, lease: str, seconds: float | None, as_json: bool) -> None:
-    """Put off a lease's expiry."""
+    """Make a lease last longer."""
     print_lease(client.renew(lease, seconds), as_json)
 
 

@@ -40,7 +40,10 @@ def with_client(command: Command) -> Command:
         "--pool", help="Default: that of the named cells, $LOADSENSORS_POOL, or default_pool."
     )
     @click.option(
-        "--server", envvar="LOADSENSORS_CELL_SERVER", metavar="URL", help="Overrides the config."
+        "--server",
+        envvar="LOADSENSORS_CELL_SERVER",
+        metavar="URL",
+        help="The cell server. Default: the config's.",
     )
     @config_option
     @wraps(command)
@@ -108,8 +111,8 @@ from_option = click.option(
 
 
 def with_which(command: Command) -> Command:
-    @click.option("--count", type=int, help="Any this many.")
-    @click.option("--ids", multiple=True, help="Exactly these, such as c007+c[010-012].")
+    @click.option("--count", type=int, help="Any cells, this many.")
+    @click.option("--ids", multiple=True, help="Exactly these cells, such as c007+c[010-012].")
     @click.option(
         "--set", "named_set", metavar="NAME", help="One of the pool's sets, or 'A|B' for either."
     )

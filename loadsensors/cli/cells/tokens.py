@@ -18,7 +18,7 @@ def token() -> None:
 @duration_option("--for", "seconds", default="90d", show_default=True, help="When it expires.")
 @json_option
 def create(client: Client, name: str, seconds: float, as_json: bool) -> None:
-    """Make one, and print it. Put it in LOADSENSORS_CELL_TOKEN."""
+    """Make a token, and print it. Programs read it from LOADSENSORS_CELL_TOKEN."""
     if not re.fullmatch(r"\w[\w.-]{0,59}", name, re.ASCII):
         raise click.BadParameter(
             'use up to 60 letters, digits, "_", "." and "-"', param_hint="NAME"
@@ -35,7 +35,7 @@ def create(client: Client, name: str, seconds: float, as_json: bool) -> None:
 @with_client
 @json_option
 def listing(client: Client, as_json: bool) -> None:
-    """Show yours. A manager sees everyone's."""
+    """List your tokens. A manager sees everyone's tokens."""
     if as_json:
         print_json(client.tokens())
     else:
@@ -46,7 +46,7 @@ def listing(client: Client, as_json: bool) -> None:
 @token.command()
 @click.argument("name")
 @with_client
-@click.option("--user", help="Whose, for a manager.")
+@click.option("--user", help="The token's owner. Only for managers.")
 def revoke(client: Client, name: str, user: str | None) -> None:
-    """End one at once."""
+    """End a token at once."""
     client.revoke_token(name, user)

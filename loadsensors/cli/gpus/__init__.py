@@ -13,7 +13,9 @@ from loadsensors.cli.gpus import drains, listing, usage
     commands=[drains.drain, drains.resume, drains.detach, drains.attach, usage.usage],
 )
 @config_option
-@click.option("--cluster", is_flag=True, help="Every host's, as last reported to qmaster.")
+@click.option(
+    "--cluster", is_flag=True, help="List every host's GPUs, as last reported to qmaster."
+)
 @click.option("--watch", is_flag=True, help="List them again every 2 s.")
 @json_option
 @click.pass_context

@@ -27,7 +27,10 @@ _GPUS = re.compile(r"\[?\d[\d,:\]-]*|(GPU|MIG)-.*")
 @devices.reason_option
 @config_option
 def drain(which: tuple[str, ...], reason: str | None, config_path: Path | None) -> None:
-    """Take GPUs out of service: 1 here, node3:0-3, or all of 'node[1-2]'. A job keeps its own."""
+    """Take GPUs out of service: 1 here, node3:0-3, or all of 'node[1-2]'.
+
+    A running job goes on using its GPUs.
+    """
     here, elsewhere = _by_host(which)
     named = _named(config_path, here)
     _order(config_path, elsewhere, excerpt(reason or f"by {getpass.getuser()}"))
@@ -49,7 +52,7 @@ def resume(which: tuple[str, ...], config_path: Path | None) -> None:
 @hosts_argument
 @config_option
 def detach(hosts: tuple[str, ...], config_path: Path | None) -> None:
-    """Make the agent let go of the driver, here or on HOSTS. No GPU is offered meanwhile."""
+    """Close the driver so that it can be reloaded, here or on HOSTS. No GPU is offered then."""
     if hosts:
         _order_hosts(config_path, hosts, "detach")
     else:
@@ -68,7 +71,7 @@ def detach(hosts: tuple[str, ...], config_path: Path | None) -> None:
 @hosts_argument
 @config_option
 def attach(hosts: tuple[str, ...], config_path: Path | None) -> None:
-    """Undo `detach`."""
+    """Open the driver again after `detach`, here or on HOSTS."""
     if hosts:
         _order_hosts(config_path, hosts, "attach")
     else:
