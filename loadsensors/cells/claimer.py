@@ -67,7 +67,10 @@ class CellClaimer(Claimer):
 
     def submit(self, submission: Submission) -> None:
         """A job for a pool that has left the config is rewritten too, so that it waits."""
-        changes, server = submission.variables, _Server(self.connect, submission)
+        changes, server = (
+            submission.variables,
+            _Server(self.connect, submission, self._check_limits),
+        )
         # `qsub -V` may have brought another job's.
         changes |= {jobs.MARK: None, LEASE: None, cells_file.VARIABLE: None}
         for names in map(PoolNames, dict.fromkeys([*self.pools, *submission.pools])):
@@ -85,7 +88,7 @@ class CellClaimer(Claimer):
                 self._check_owner(names.pool, submission.owner)
                 jobs.restore_lease(names, hard, submission.inherited.get(names.note, ""))
                 note = jobs.rewrite(names.pool, layout, hard, submission.is_array, server)
-                self._check_limits(names, hard, submission)
+                self._check_limits(names.pool, int(hard.get(names.pool, 0) or 0), submission)
                 if hard is submission.for_master:
                     # OCS 9.1 never starts a job with two per-job consumables there.
                     dropped = names.cell(""), names.turn, names.tasks
@@ -131,12 +134,9 @@ class CellClaimer(Claimer):
         if is_bound and (reason := self.pools[pool].why_closed_to(owner, pool)):
             raise Refused(reason)
 
-    def _check_limits(self, names: PoolNames, hard: jobs.Items, submission: Submission) -> None:
-        if names.pool in self.pools and not self.is_manager(submission.owner):
-            seconds = _longest_run(submission) or math.inf
-            self.pools[names.pool].limits.require(
-                names.pool, int(hard.get(names.pool, 0) or 0), seconds
-            )
+    def _check_limits(self, pool: str, count: int, submission: Submission) -> None:
+        if pool in self.pools and not self.is_manager(submission.owner):
+            self.pools[pool].limits.require(pool, count, _longest_run(submission) or math.inf)
 
 
 @dataclass
@@ -145,6 +145,7 @@ class _Server:
 
     connect: Callable[[float, float], "Transport"]
     job: Submission
+    check_limits: Callable[[str, int, Submission], None]
     #: By pool. Open Cluster Scheduler sends a job's list twice, under two names.
     leases: dict[str, str] = field(default_factory=dict)
     takes_turns: dict[str, bool] = field(default_factory=dict)
@@ -177,6 +178,8 @@ class _Server:
     def turn_requests(self, layout: Layout, wish: Wish) -> jobs.Items:
         if not self._can_take_turns:
             return {}
+        # Before the server hears of the job, or a refused job would stand in line for a moment.
+        self.check_limits(layout.name, wish.count, self.job)
         is_countable = jobs.is_countable(layout.name, layout.pool, wish)
         return self._turn_requests(layout.name, wish.ask, if_in_doubt=not is_countable)
 

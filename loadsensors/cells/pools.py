@@ -19,7 +19,7 @@ LEAST_HISTORY = 86400
 @dataclass(kw_only=True)
 class Limits:
     cells: Annotated[
-        Count | None, Doc("The most cells of one user, in jobs and leases together.")
+        Count | None, Doc("The most cells of one user, in jobs, leases and bookings together.")
     ] = None
     term: Annotated[
         Duration | None, Doc("The longest that a lease may last, with its renewals.")

@@ -4,10 +4,12 @@ The epilog also runs after a prolog that failed, so `end` is what makes the clai
 `start` may run twice for one job, as when the service is restarted half-way.
 """
 
+import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from threading import Thread
+from time import monotonic
 from typing import NamedTuple
 
 from loadsensors.claims import earlier_releases, failed_starts, fence
@@ -84,15 +86,24 @@ def restore_sites_variables(job: ActiveJob) -> None:
 
 
 def end(
-    job: Job, claimers: Sequence[Claimer], host_dir: Path, as_here: Callable[[Claimer], Claimer]
+    job: Job,
+    claimers: Sequence[Claimer],
+    host_dir: Path,
+    as_here: Callable[[Claimer], Claimer],
+    deadline: float | None = None,
 ) -> None:
-    """`as_here` gives a claimer this host's options, and can fail as a release can."""
+    """`as_here` gives a claimer this host's options, and can fail as a release can.
+
+    A release that is still running at the `deadline` fails. If the epilog were killed instead, the
+    items would count as free.
+    """
     by_name = {claimer.name: claimer for claimer in claimers}
     for name, ids in owed_by(job.spool, host_dir).items():
         try:
             if name not in by_name:
                 raise Error("the config no longer has it, or has a fault")
-            as_here(by_name[name]).release(job, ids)
+            with _until(deadline) if deadline else nullcontext():
+                as_here(by_name[name]).release(job, ids)
         except Exception as error:
             logs.warning("not released", probe=name, job=job.key, reason=describe(error))
             reason = f"was not released by {name}: {describe(error)}"
@@ -122,6 +133,20 @@ def _for_rocm(variables: dict[str, str]) -> dict[str, str]:
     if not any(map(variables.get, ROCM_VARIABLES)):
         return variables
     return {n: v for n, v in variables.items() if v or not n.endswith("CUDA_VISIBLE_DEVICES")}
+
+
+@contextmanager
+def _until(deadline: float) -> Iterator[None]:
+    def give_up(*_: object) -> None:
+        raise Error("its release took too long")
+
+    before = signal.signal(signal.SIGALRM, give_up)
+    signal.setitimer(signal.ITIMER_REAL, max(deadline - monotonic(), 1))
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
 
 
 @contextmanager

@@ -72,6 +72,7 @@ def here(config_path: Path | None, kind: type[Inventory] = Inventory) -> list[In
     if not probes:
         what = "devices" if kind is Inventory else kind.kind
         none = f"{config.source} has no {what} probe for {config.site.host}"
+        none += "; for other hosts, use `gpus --cluster`, or drain HOST:INDEX" * (what == "gpu")
         raise ConfigError(config.faults.within("probes") or none)
     if fault := config.faults.within("probes"):
         click.echo(f"A probe is left out: {fault}", err=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
+from time import monotonic
 from typing import NamedTuple
 
 from loadsensors.claims import Claimer, Job, Needs, Stage, failed_starts, lifecycle
@@ -24,6 +25,8 @@ from loadsensors.text import printable
 
 #: Exit statuses that no broken install gives by accident.
 START, WAIT, REFUSE = 75, 76, 77
+#: The client kills us after 59 s.
+TIME_TO_RELEASE = 50.0
 #: The status, and a text for the launcher. Unless the job starts, that is a line for its owner.
 Answer = tuple[int, str]
 
@@ -170,7 +173,7 @@ def _epilog(hook: Hook, spool: ActiveJob, services_config: Config | None) -> str
         _check_process(claimers, services_config)
     job = Job(spool, partial(requests.of_job, spool.number))
     line = _summary(spool, hook.host_dir)
-    lifecycle.end(job, claimers, hook.host_dir, as_here)
+    lifecycle.end(job, claimers, hook.host_dir, as_here, monotonic() + TIME_TO_RELEASE)
     return line
 
 

@@ -75,6 +75,7 @@ def test_an_install_that_the_admin_user_cannot_run(start_cluster):
     write(private / "loadsensors", (site.programs / "loadsensors").read_text(), 0o755)
     site.programs = private
     assert "the admin user sgeadmin cannot run this install" in findings(site)
+    assert f"cannot enter {private}" in site.loadsensors("setup", check=False).stderr
 
 
 def test_the_fork_is_named_and_output_that_we_cannot_read_is_a_problem(start_cluster):

@@ -87,6 +87,7 @@ def test_limits_and_bookings_bind_jobs_too(site):
     site.add_pool(f"{POOL}, limits: {{cells: 3, term: 2h}}")
     assert "limits.cells" in refusal(site, "-l", "cells=4")
     assert "limits.term" in refusal(site, "-l", "cells=1,h_rt=3:0:0")
+    assert not site.cells.pool().waiting
     assert "limits.term" in refusal(site, "-l", "cells=1,h_rt=3:0:0,cells_now=true")
     wait_for(lambda: not site.cells.pool().leases, 40)
 

@@ -268,6 +268,17 @@ def test_an_item_whose_release_the_config_has_lost_is_not_given_again(node):
     assert "p1 is sick: job 1.1 was not released" in sample(node.probes[0])["port_trouble"]
 
 
+def test_an_item_whose_release_hangs_is_not_given_again(node):
+    class Wiped(Devices):
+        def release(self, job, ids):
+            time.sleep(600)
+
+    node.probes = [replace(make_probe(Wiped, "port", ids="p[1-3]"), site=node.probes[0].site)]
+    node.start(job := node.job(1, port=1))
+    lifecycle.end(job, node.probes, node.host_dir, lambda claimer: claimer, time.monotonic())
+    assert "took too long" in sample(node.probes[0])["port_trouble"] and node.free() == 2
+
+
 def test_a_record_that_a_crash_has_damaged_holds_no_job_back(node):
     node.start(node.job(1, port=1))
     (path,) = Records(node.host_dir).all()

@@ -65,6 +65,9 @@ CURES = {
     "idle for over": "nothing is broken; unless the job is suspended, ask its owner to end it",
     "more than its share": "ask the job's owner to ask for more shares",
 }
+RESET = (
+    "reset the job's items by hand, and `loadsensors devices resume` them; this note then lapses"
+)
 
 
 def prologs(checkup: Checkup) -> Iterator[Finding]:
@@ -74,7 +77,8 @@ def prologs(checkup: Checkup) -> Iterator[Finding]:
     )
     for host in checkup.cluster.exec_hosts:
         if (told := checkup.reported(host, report.PROLOG)) not in (None, failed_starts.NONE):
-            yield from (Finding(each, cure, (host,)) for each in str(told).split(" | "))
+            for each in str(told).split(" | "):
+                yield Finding(each, RESET if "was not released" in each else cure, (host,))
 
 
 def troubles(checkup: Checkup) -> Iterator[Finding]:
