@@ -69,6 +69,13 @@ def install_problems() -> Iterator[tuple[str, str]]:
         )
 
 
+def private_folder() -> Path | None:
+    """A folder above this install or its Python that ordinary users cannot enter."""
+    tops = Path(sys.argv[0]).resolve(), Path(sys.executable).resolve()
+    folders = (folder for top in tops for folder in top.parents)
+    return next((each for each in folders if not each.stat().st_mode & stat.S_IXOTH), None)
+
+
 def admin_cannot_run() -> str | None:
     """Why the admin user cannot run this install. Only root or that user can find out."""
     user = install.admin_user()

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from loadsensors.admin import installation
 from loadsensors.admin import setup as admin
 from loadsensors.admin.step import Scene
 from loadsensors.cli.common import config_option, json_option, print_json, show_progress
@@ -18,6 +19,9 @@ def setup(apply: bool, remove: bool, config_path: Path | None, as_json: bool) ->
     """Show, or make, the cluster changes that a config needs."""
     config = None if remove else load(config_path)
     if config:
+        if folder := installation.private_folder():
+            cure = "Install elsewhere, with a Python that every user can run."
+            click.echo(f"Warning: users cannot enter {folder}, which we need. {cure}", err=True)
         admin.refuse_unsafe(config)
     parts = []
     for part in admin.apply(config, show_progress) if apply else admin.plan(config, Scene()):
