@@ -42,7 +42,9 @@ def test_a_drmaa_job_waits_for_what_outsiders_hold(start_cluster):
     assert {use.job for use in site.cells.history(user="alice").uses} == {f"{n}.1" for n in jobs}
 
     write(defaults, f"{defaults.read_text()}-w e\n")
-    assert "no suitable queues" in submit("cells_ids=c2").stderr
+    site.cells.reserve(2, wait=30)
+    site.wait_for_capacity("global", cells="0")
+    assert "no suitable queues" in submit("cells=1").stderr
     assert "sge_request has -w e" in site.loadsensors("doctor", check=False).stdout
     site.cell_server.kill()
     site.loadsensors("setup", "--remove", "--apply")

@@ -68,7 +68,7 @@ def test_the_totals_of_all_history_are_those_of_its_rows(lab):
         db.execute("DELETE FROM history WHERE rowid <= 4")
     kept, counted = root.history().users, root.history(since=1).users
     assert {(user.owner, user.leases) for user in kept} == {("alice", 2), ("bob", 1)}
-    assert [user.leases for user in kept] == [user.leases for user in counted]
+    assert {(user.owner, user.leases) for user in counted} == {("alice", 2), ("bob", 1)}
     assert [user.cell_seconds for user in kept if user.owner == "bob"] == pytest.approx(
         [user.cell_seconds for user in counted if user.owner == "bob"], abs=1e-4
     )

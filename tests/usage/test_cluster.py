@@ -54,6 +54,8 @@ def test_one_report_has_gpus_devices_cells_and_licences(start_cluster):
     (site.home / "go").touch()
     wait_for(lambda: site.state(job) is site.state(waiting) is None, 40)
     wait_for(lambda: (usage(site, "--resource", "port")[0]["wait_p95"] or 0) > 5, 40)
+    store = site.common / "loadsensors-usage"
+    wait_for(lambda: not any(path.read_text() for path in store.rglob("running.jsonl")), 40)
     gpu, port, cad, cells = usage(site)
     assert [(row["count"], row["peak"]) for row in (gpu, port, cad, cells)] == [
         *((2, 1), (3, 3)),
