@@ -90,7 +90,8 @@ def with_deferred(rows: list[Row]) -> list[Row]:
 
 def running(timeout: float) -> list[Row]:
     """A row for each host of each task that runs or is suspended, with its requests."""
-    rows = jobs("-f", "-ne", "-r", "-ext", states="rs", timeout=timeout)
+    # -ext adds the project. Without -pri, it would leave out the start time.
+    rows = jobs("-f", "-ne", "-r", "-ext", "-pri", states="rs", timeout=timeout)
     details = requests.of_jobs(sorted({row.number for row in rows if row.has_scopes}), timeout)
     return [
         _with_totals(row, details[row.number]) if row.number in details else row for row in rows

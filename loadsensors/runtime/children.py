@@ -28,8 +28,9 @@ def guardianship() -> Iterator[None]:
         commands.kill_descendants(os.getpid())
 
 
-def reap() -> None:
-    while pid := commands.next_ended():
+def reap(but: int | None = None) -> None:
+    """`but` is a child whose exit status somebody else waits for."""
+    while (pid := commands.next_ended()) and pid != but:
         child = _children.get(pid)
         if child and child.status is None:
             child.kill_group()  # The last moment at which the id is sure to be its own.

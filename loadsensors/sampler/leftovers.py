@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 
 from loadsensors.probes.running import RunsProgram
-from loadsensors.runtime import commands
+from loadsensors.runtime import children, commands
 
 
 class Leftovers:
@@ -21,8 +21,7 @@ class Leftovers:
         has_ended = self._script_pid is None or earlier not in (None, self._script_pid)
         if has_ended and commands.has_child_in(os.getpgrp()):
             self._kill()
-        while (pid := commands.next_ended()) and pid != self._script_pid:
-            os.waitpid(pid, 0)
+        children.reap(but=self._script_pid)
 
     def _kill(self) -> None:
         import psutil

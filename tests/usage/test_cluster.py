@@ -64,6 +64,9 @@ def test_one_report_has_gpus_devices_cells_and_licences(start_cluster):
     assert "A100" in gpu["model"] and port["used_share"] is None
     assert gpu["used_seconds"] == pytest.approx(gpu["held_seconds"] / 2, rel=0.05)
     assert cad["unused_seconds"] == pytest.approx(cad["held_seconds"] / 2, rel=0.05)
+    # A job's seats are recorded under qstat's start time, so that two polling hosts agree.
+    (name,) = json.loads((site.dir / "run/master/lic-tally.json").read_text())["closed"][-1:]
+    assert float(name.partition("@")[2].partition("/")[0]) > 1e9
     assert list(cad["outside_by_user"]) == ["carol"]
     assert {row["queue"] for row in usage(site, "--by", "queue")} == {"all.q"}
 
