@@ -77,7 +77,7 @@ def attributes(folder):
 def history(folder):
     with CellServer('pools: {cells: {ids: "c[0001-3000]"}}') as server:
         add_history(server)
-        for query in ("limit=10&users=false", "limit=10"):
+        for query in ("limit=10&users=false", "limit=10", "limit=10&since=1"):
             argv = ["curl", "-sf", "--unix-socket", server.url.removeprefix("unix:")]
             argv += [f"http://localhost/v1/pools/cells/history?{query}"]
             took = median([timed(subprocess.check_output, argv)[0] for _ in range(5)])

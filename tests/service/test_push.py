@@ -2,6 +2,8 @@ import time
 
 import pytest
 
+from loadsensors.claims import orders
+from loadsensors.gridengine import packed
 from loadsensors.gridengine.idle_calls import latest_turn
 from tests.support.programs import write
 from tests.support.waiting import wait_for
@@ -79,8 +81,12 @@ def test_an_idle_host_calls_qmaster_once_a_minute_for_all_its_probes(start_clust
     site.serve()
     site.wait_for_values(loadsensors_push="ok", gpu="2")
     start, count = time.monotonic(), len(calls())
+    # As from a master that does not share `common`, and so rings no bell.
+    order = packed.pack([orders.Order("7", [], None, ids=["p1"])])
+    site.qconf("-mattr", "exechost", "complex_values", f"loadsensors_orders_port={order}", "node1")
     wait_for(lambda: len(calls()) >= count + 2, 150)
     assert time.monotonic() - start > 59
+    assert orders.answers("port", site.load_values("node1")) == [orders.Done("7", "resumed p1")]
 
 
 def test_hosts_call_at_different_seconds():
