@@ -246,10 +246,11 @@ class Inventory(Probe, Recorded, Claimer):
 
     def _claim_now(self, job: Job) -> None:
         spool, names = job.spool.job_folder.parent, self.consumables
-        # Before the lock, since it reads every job's folder, and may wait for qmaster.
-        if older := adoption.unknown_jobs(spool, names, self._records):
-            adoption.adopt(older, names, self._records)
+        # This reads every job's folder, and seldom finds any. So the first look needs no lock.
+        has_older = adoption.unknown_jobs(spool, names, self._records)
         with self._records.choosing(job.spool):
+            if has_older and (older := adoption.unknown_jobs(spool, names, self._records)):
+                adoption.adopt(older, names, self._records)
             adoption.disown(job.spool, self._records)
             record = self._records.of(job.spool)
             if not record or {*record.booked, *record.adopted}.isdisjoint(names):

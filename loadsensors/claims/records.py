@@ -38,7 +38,7 @@ SPOOL_LINK = "active_jobs"
 
 
 def link_to_spool(host_dir: Path, active_jobs: Path) -> None:
-    link = files.make_folder(host_dir) / SPOOL_LINK
+    link, active_jobs = files.make_folder(host_dir) / SPOOL_LINK, active_jobs.resolve()
     with suppress(OSError):
         if os.readlink(link) == str(active_jobs):
             return

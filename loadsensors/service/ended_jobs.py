@@ -16,6 +16,8 @@ from loadsensors.errors import Error
 LOOK_EVERY = 0.02
 #: With KEEP_ACTIVE in `execd_params`, the folder stays.
 PATIENCE = 2.0
+#: It never goes, so we wait for all of `PATIENCE`.
+UNKNOWN_FOLDER = "/"
 
 
 class EndedJobs:
@@ -27,13 +29,17 @@ class EndedJobs:
 
     def note(self, booked: Mapping[str, int]) -> None:
         """`booked` says how many of each consumable the host's jobs have."""
-        if booked != self._booked:
-            self._booked = dict(booked)
-            with suppress(Error, OSError):  # The scheduler then finds the items by itself.
-                records = self._records.all().values()
-                running = {job.folder for job in records if job.keys and job.is_running()}
-                self.awaited |= dict.fromkeys(self._running - running, monotonic() + PATIENCE)
-                self._running = running
+        if booked == self._booked:
+            return
+        before, self._booked, ended = self._booked, dict(booked), set[str]()
+        with suppress(Error, OSError):
+            records = self._records.all().values()
+            running = {job.folder for job in records if job.keys and job.is_running()}
+            ended, self._running = self._running - running, running
+        has_fallen = any(count < before.get(name, 0) for name, count in booked.items())
+        if has_fallen and not any(map(os.path.exists, ended)):
+            ended.add(UNKNOWN_FOLDER)  # We missed the job's start, since another ended just then.
+        self.awaited |= dict.fromkeys(ended, monotonic() + PATIENCE)
 
     def have_arrived(self) -> bool:
         """True once after each job's end."""

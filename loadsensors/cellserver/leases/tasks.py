@@ -113,6 +113,8 @@ class LeaseTasks:
             if pool.settings.offers and is_turn and not tried:
                 has_waited = place.offered is not None or bool(visit and visit.is_written)
                 await self._ask_for(pool, place, may_fail=not has_waited)
+                if retry and (key in self._acquiring or self.rules.earlier_try(terms.owner, retry)):
+                    continue  # Its earlier try has been served meanwhile.
             if self.rules.pool(pool.name) is not pool:
                 raise Unavailable(f"the pool {pool.name} has been set up anew; ask again")
             if pool.layout is not layout:  # The config has changed meanwhile.
@@ -132,7 +134,8 @@ class LeaseTasks:
                     visit.step_in()
                     await asyncio.sleep(pool.settings.interval)
                 else:
-                    await visit.stand(left)
+                    # A job in its prolog may also take earmarked cells, for which no turn comes.
+                    await visit.stand(min(left, LOOK_EVERY) if place.job else left)
                 is_turn = bool(tried or place.best(pool.left_for(place), at_once=True))
                 tried = set()
                 continue
