@@ -6,7 +6,8 @@ from operator import attrgetter
 
 from loadsensors.errors import Refused
 from loadsensors.reports.resources import Resource
-from loadsensors.usage.store import Stock, Use
+from loadsensors.reports.spans import Span
+from loadsensors.usage.store import Stock
 
 #: What `--by` takes, with the field of a record that has it.
 KEYS = {
@@ -42,15 +43,10 @@ class Holders:
         self._resources, self._by, self._since, self._until = resources, by, since, until
         self._sums: dict[tuple[str, str | None], _Sums] = {}
 
-    def add_uses(self, uses: Iterable[Use]) -> None:
-        since, until, known = self._since, self._until, self._sums
+    def add_spans(self, spans: Iterable[Span]) -> None:
+        known = self._sums
         key_of, is_by_model = attrgetter(KEYS[self._by]), self._by == "model"
-        for use in uses:  # This runs millions of times.
-            start = use.started if use.started > since else since
-            end = use.ended if use.ended < until else until
-            if end <= start:
-                continue
-            share = use.share_used
+        for use, start, end, share in spans:  # This runs millions of times.
             parts = is_by_model and use.models.items()
             for key, amount in parts or ((key_of(use) or None, use.amount),):
                 own = known.get((use.resource, key)) or self._of(use.resource, key)

@@ -8,7 +8,7 @@ from multiprocessing import get_context
 
 from loadsensors.config.model import Config
 from loadsensors.errors import Error
-from loadsensors.reports import waits
+from loadsensors.reports import spans, waits
 from loadsensors.reports.curves import Period
 from loadsensors.reports.holders import Holders, Row
 from loadsensors.reports.resources import Resource
@@ -47,7 +47,7 @@ def make(
     sources = Sources(config, resources, since or 0)
     began = since or min(sources.beginning(), until - 1)
     curves = sum(MODELS if resource.kind == "gpus" else 1 for resource in resources.values())
-    totals = Totals(resources, Period.for_curves(began, until, curves), since or 0)
+    totals = Totals(resources, Period.for_curves(began, until, curves))
     holders = Holders(resources, by, since or 0, until) if by else None
     sums = [each for each in (with_totals and totals, holders) if each]
     with ExitStack() as stack:
@@ -57,8 +57,10 @@ def make(
         waited = helper.submit(waits.read, *asked) if with_totals else None
         sources.reader.on_progress = stack.enter_context(progress(sources.reader.size))
         for batch in sources.uses():
+            # From `since`, since a cell server's later pages may have uses from before `began`.
+            parts = spans.within(batch, since or 0, until)
             for each in sums:
-                each.add_uses(batch)
+                each.add_spans(parts)
         for stock, ended in sources.stocks():
             for each in sums:
                 each.add_stock(stock, ended)

@@ -11,8 +11,9 @@ from loadsensors.gpus.fitness import is_like
 from loadsensors.reports import curves, waits
 from loadsensors.reports.curves import Curve, Period
 from loadsensors.reports.resources import Kind, Resource
+from loadsensors.reports.spans import Span
 from loadsensors.reports.waits import Waits, Wish
-from loadsensors.usage.store import Stock, Use
+from loadsensors.usage.store import Stock
 
 POINTS = 120
 #: Sums of many fractions are not exact.
@@ -75,19 +76,13 @@ class _Figures:
 
 
 class Totals:
-    def __init__(self, resources: dict[str, Resource], period: Period, since: float) -> None:
-        """The curves may begin later than `since`, where nothing was recorded before."""
-        self._resources, self._period, self._since = resources, period, since
+    def __init__(self, resources: dict[str, Resource], period: Period) -> None:
+        self._resources, self._period = resources, period
         self._figures: dict[tuple[str, str], _Figures] = {}
 
-    def add_uses(self, uses: Iterable[Use]) -> None:
-        since, until, known = self._since, self._period.until, self._figures
-        for use in uses:  # This runs millions of times.
-            start = use.started if use.started > since else since
-            end = use.ended if use.ended < until else until
-            if end <= start:
-                continue
-            share = use.share_used
+    def add_spans(self, spans: Iterable[Span]) -> None:
+        known = self._figures
+        for use, start, end, share in spans:  # This runs millions of times.
             for model, amount in use.models.items() or (("", use.amount),):
                 own = known.get((use.resource, model)) or self._of(use.resource, model)
                 own.held.add(start, end, amount)
