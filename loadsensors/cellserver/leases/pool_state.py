@@ -104,23 +104,23 @@ class PoolState:
     @property
     def is_named_job_due(self) -> bool:
         """Whether a job that has collected named cells could start now."""
-        free = self.free & ~self.still_booked
-        line = self.line.for_counted_jobs()
-        turns = line.turns(free, self.usable, self.wanted, only_contenders=True)
-        return any(turn.offer and turn.place.books_cells for turn in turns)
+        turns = self._offered(self.line.for_counted_jobs(), self.free & ~self.still_booked)
+        return any(turn.place.books_cells for turn in turns)
 
     def turns(self) -> Iterator[Turn]:
         return self.line.turns(self.free, self.usable, self.wanted)
 
     def offered_turns(self) -> Iterator[Turn]:
-        turns = self.line.turns(self.free, self.usable, self.wanted, only_contenders=True)
+        return self._offered(self.line, self.free)
+
+    def _offered(self, line: Line, free: int) -> Iterator[Turn]:
+        turns = line.turns(free, self.usable, self.wanted, only_contenders=True)
         return (turn for turn in turns if turn.offer)
 
     def in_turn(self) -> set[Place]:
         """Those whose cells are free for them, unless the scheduler prefers another job."""
-        counted = self.line.for_counted_jobs()
-        turns = counted.turns(self.free, self.usable, self.wanted, only_contenders=True)
-        return {turn.place for turn in (*self.offered_turns(), *turns) if turn.offer}
+        lines = self.line, self.line.for_counted_jobs()
+        return {turn.place for line in lines for turn in self._offered(line, self.free)}
 
     def place(self, wish: Wish, owner: str, seconds: float, since: float | None = None) -> Place:
         since = since or self.now()
