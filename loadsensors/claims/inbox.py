@@ -85,4 +85,4 @@ def ringing(hosts: Iterable[str]) -> Iterator[None]:
 
 
 def _bell(host: str, token: str) -> str:
-    return f"loadsensors.bell.v1.{short_name(host).lower()}.{token}"
+    return f"loadsensors.bell.v1.{short_name(host)}.{token}"
